@@ -1,0 +1,54 @@
+"""Masks from thresholds and shape alone."""
+
+import numpy as np
+from scipy import ndimage
+
+from .. import separable
+from ..errors import require
+from ..volume import Volume
+
+
+def otsu(values: np.ndarray) -> float:
+    """The threshold that best splits ``values`` in two."""
+    counts, edges = np.histogram(values, 256, (0, np.percentile(values, 99.5)))
+    share, moment = np.cumsum(counts) / counts.sum(), np.cumsum(counts * edges[1:]) / counts.sum()
+    return float(edges[1:][np.argmax((moment[-1] * share - moment) ** 2 / (share * (1 - share) + 1e-9))])
+
+
+def largest_part(mask: np.ndarray) -> np.ndarray:
+    labels, count = ndimage.label(mask)
+    require(count, "nothing in the image stands out from its background")
+    return labels == 1 + np.argmax(np.bincount(labels.ravel())[1:])
+
+
+def fill_holes(mask: np.ndarray, in_plane: bool = False) -> np.ndarray:
+    """Add the parts of the background that are closed off from its border, in 3D or within axial slices."""
+    links = ndimage.generate_binary_structure(3, 1)
+    if in_plane or mask.shape[2] == 1:
+        links[..., ::2] = False
+    labels, count = ndimage.label(~np.pad(mask, 1), links)
+    open_air = np.zeros(count + 1, bool)
+    open_air[labels[0, 0]] = True
+    return ~open_air[labels[1:-1, 1:-1, 1:-1]]
+
+
+def head_mask(image: Volume) -> np.ndarray:
+    """Everything inside the skin; for a stripped scan, the brain."""
+    coarse = image.coarsened(2.0)
+    bright = coarse.data > 0.4 * otsu(coarse.data[coarse.data > 0])
+    closed = separable.smooth(bright.astype(np.float32), 2 / coarse.spacing) > 0.4
+    head = fill_holes(largest_part(closed), in_plane=True).astype(np.float32)
+    return separable.resize(head, image.shape) > 0.5
+
+
+def brain_of_slice(image: Volume) -> np.ndarray | None:
+    """The brain in a single slice, which no atlas can be fitted to; ``None`` if it is stripped already.
+
+    Erosion parts the brain from the scalp. A stripped slice has nothing but zeros around what is left.
+    """
+    spacing, support = image.spacing[:2], image.data[..., 0] > 0
+    bright = image.data[..., 0] > 0.5 * np.median(image.data[head_mask(image)])
+    core = largest_part(ndimage.distance_transform_edt(bright, spacing) > 3)
+    near = ndimage.distance_transform_edt(~core, spacing)
+    brain = ndimage.binary_fill_holes(near <= 5)
+    return None if (brain & support).sum() > 0.85 * support.sum() else brain[..., None]

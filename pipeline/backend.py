@@ -1,0 +1,89 @@
+"""One implementation for NumPy and CuPy: a function takes its array module from its input."""
+
+import functools
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numba
+import numpy as np
+import scipy.fft
+from threadpoolctl import threadpool_limits
+
+type Array = Any
+"""A NumPy or CuPy array."""
+
+kernel = numba.njit(cache=True, parallel=True, fastmath=True, error_model="numpy")
+"""Compile a CPU kernel. Kernels split sums into fixed parts, so the thread count never alters a result."""
+
+inlined = numba.njit(inline="always", fastmath=True, error_model="numpy")
+
+
+def device_module(device: str) -> Any:
+    """The array module of ``"cpu"`` or ``"cuda"``."""
+    return importlib.import_module({"cpu": "numpy", "cuda": "cupy"}[device])
+
+
+def array_module(array: Array) -> Any:
+    """The module that computes on ``array``."""
+    return device_module("cpu" if isinstance(array, np.ndarray | np.generic) else "cuda")
+
+
+def fft_module(array: Array) -> Any:
+    """A Fourier transform for ``array`` that keeps single precision."""
+    return scipy.fft if array_module(array) is np else array_module(array).fft
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """Bring ``array`` to the host."""
+    return array if array_module(array) is np else array.get()
+
+
+def like(values: Any, model: Array) -> Array:
+    """``values`` on the device and in the precision of ``model``."""
+    return array_module(model).asarray(values, dtype=model.dtype)
+
+
+def inner(first: Array, second: Array) -> float:
+    """The Euclidean inner product of two real arrays of one shape."""
+    return float(first.ravel() @ second.ravel())
+
+
+def with_cpu_form[**P, R](fused: Callable[..., R]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Give a primitive a fused twin, which runs when its first argument is float32 on the CPU.
+
+    The decorated body is the definition. It runs on the GPU, and in float64 for gradient checks.
+    """
+
+    def decorate(portable: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(portable)
+        def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
+            if isinstance(args[0], np.ndarray) and args[0].dtype == np.float32:
+                packed = (np.ascontiguousarray(a) if isinstance(a, np.ndarray) else a for a in args)
+                return fused(*packed, **kwargs)
+            return portable(*args, **kwargs)
+
+        return dispatch
+
+    return decorate
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """Compute on ``count`` cores.
+
+    BLAS gets one: it only sees small products here, and its idle threads would spin against Numba's.
+    """
+    before = numba.get_num_threads()
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    try:
+        with threadpool_limits(1, user_api="blas"), scipy.fft.set_workers(count):
+            yield
+    finally:
+        numba.set_num_threads(before)
+
+
+def elementwise[**P, R](formula: Callable[P, R]) -> Callable[P, R]:
+    """Let Numba fuse a formula on flat arrays into one loop; the GPU evaluates it as it stands."""
+    return with_cpu_form(kernel(formula))(formula)

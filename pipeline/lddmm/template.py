@@ -1,0 +1,99 @@
+"""An unbiased template: register every subject, average, and move the average to the mean shape."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import expm, logm
+
+from ..anatomy.alignment import align_affine
+from ..backend import like, to_numpy
+from ..errors import require
+from ..metrics import correlation
+from ..volume import Volume, bounding_box, grid_around, transform_points, translation
+from .maps import invert, jacobian, pull
+from .registration import Space, Subject
+
+_MARGIN_MM = 8.0
+_BRAIN_LEVEL = 0.2
+_LEAST_CORRELATION = 0.5
+
+
+def brain_of(template: Volume) -> np.ndarray:
+    """Where a template, whose mean in the brain is about 1, has brain."""
+    return to_numpy(template.data) > _BRAIN_LEVEL
+
+
+def natural_spacing(grids: Iterable[Volume]) -> float:
+    """The edge of a cubic voxel as large as the study's median one."""
+    edges = [np.exp(np.log(grid.spacing[: 2 if grid.is_slice else 3]).mean()) for grid in grids]
+    return round(float(np.median(edges)), 2)
+
+
+def mean_stretch(affines: Sequence[np.ndarray]) -> np.ndarray:
+    """The affines' mean change of size and shape, without their rotations and shifts."""
+    stretch = np.eye(4)
+    stretch[:3, :3] = expm(np.mean([logm(a[:3, :3].T @ a[:3, :3]).real for a in affines], axis=0) / 2)
+    return stretch
+
+
+def empty_template(points: np.ndarray, spacing: float, is_slice: bool) -> Volume:
+    """A grid with room to deform around ``points`` (3, n); for single slices, the plane z = 0."""
+    low, high = points.min(1) - _MARGIN_MM, points.max(1) + _MARGIN_MM
+    flat = np.array([1, 1, 0 if is_slice else 1])
+    return grid_around(np.floor(low / spacing) * spacing * flat, high * flat, spacing)
+
+
+def first_template(subjects: Iterable[Subject], spacing: float, is_slice: bool) -> Volume:
+    """The mean of roughly placed subjects, on a grid that fits it."""
+    field = empty_template(np.array([[-120.0, 120], [-140, 140], [-120, 120]]), max(spacing, 2.0), is_slice)
+    total, count = field.data, 0
+    for count, subject in enumerate(subjects, 1):  # noqa: B007
+        total = total + subject.image.smoothed_for(field.spacing[0]).onto(field, subject.affine).data
+    mean = field.holding(total / count)
+    corners = np.array([(edge.start, edge.stop - 1) for edge in bounding_box(brain_of(mean))], np.float32)
+    return mean.onto(empty_template(transform_points(mean.affine, corners), spacing, is_slice))
+
+
+def place(template: Volume, brain: Volume, start: np.ndarray) -> Subject:
+    """Align ``brain`` affinely, from a rough matrix whose shift is replaced by that of the centres of mass."""
+    host = template.holding(to_numpy(template.data))
+    start = translation(brain.centroid() - (start @ [*host.centroid(), 1])[:3]) @ start
+    return Subject(brain, align_affine(host, brain, start))
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A subject in template space. ``field`` and ``jacobian`` leave out the affine part."""
+
+    field: Volume
+    warped: Volume
+    jacobian: Volume
+    scores: dict[str, float]
+
+
+def map_subject(space: Space, subject: Subject, momentum: np.ndarray) -> Mapped:
+    """Shoot ``momentum`` and judge the result. A map that folds, or misses the template, is refused."""
+    template = space.template.holding(to_numpy(space.template.data))
+    field = template.holding(to_numpy(space.displacement(like(momentum, space.template.data)).data))
+    image, brain = subject.image.smoothed_for(template.spacing[0]), brain_of(template)
+    warped, determinant = pull(image, field, subject.affine), jacobian(field)
+    scores = {
+        "correlation_before": correlation(template.data, image.onto(template, subject.affine).data, brain),
+        "correlation_after": correlation(template.data, warped.data, brain),
+        "jacobian_min": float(determinant.data[brain].min()),
+        "folded_voxels": int((~(determinant.data[brain | (warped.data > 0)] > 0)).sum()),
+    }
+    require(not scores["folded_voxels"], f"the registration folds at {scores['folded_voxels']} voxels of the brain")
+    require(
+        scores["correlation_after"] >= _LEAST_CORRELATION,
+        f"the registration failed: the warped brain's correlation with the template is {scores['correlation_after']:.2f}",
+    )
+    return Mapped(field, warped, determinant, scores)
+
+
+def recentre(space: Space, mean: Volume, momentum: np.ndarray, stretch: np.ndarray) -> Volume:
+    """Carry ``mean`` along the subjects' mean momentum and stretch, so that both are near nothing next round."""
+    moved = pull(mean, invert(space.displacement(momentum)))
+    centre = translation(space.template.centroid())
+    return moved.onto(space.template, centre @ np.linalg.inv(centre @ stretch))

@@ -1,0 +1,67 @@
+"""Adam for the network, and L-BFGS for registration. Both work on either device."""
+
+from collections import deque
+from collections.abc import Callable
+
+from .backend import Array, inner
+
+type Objective = Callable[[Array], tuple[float, Callable[[], Array]]]
+"""Gives the value at a point, and a function for the gradient there, which a rejected step never calls."""
+
+
+def adam_step(state: dict[str, Array], gradients: dict[str, Array], rate: float, step: int) -> None:
+    """Update ``state[name]`` for each gradient, in place. The moments live in ``state`` too."""
+    rate *= (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+    for name, gradient in gradients.items():
+        if f"first/{name}" not in state:
+            state[f"first/{name}"], state[f"second/{name}"] = 0 * gradient, 0 * gradient
+        first, second = state[f"first/{name}"], state[f"second/{name}"]
+        first += 0.1 * (gradient - first)
+        second += 0.01 * (gradient * gradient - second)
+        state[name] -= rate * first / (second**0.5 + 1e-9)
+
+
+def _direction(gradient: Array, memory: deque[tuple[Array, Array, float]]) -> Array:
+    """The two-loop recursion: minus the inverse Hessian's estimate times the gradient."""
+    direction, shares = -gradient, []
+    for move, change, curvature in reversed(memory):
+        shares.append(inner(move, direction) / curvature)
+        direction -= shares[-1] * change
+    direction *= memory[-1][2] / inner(memory[-1][1], memory[-1][1])
+    for move, change, curvature in memory:
+        direction += (shares.pop() - inner(change, direction) / curvature) * move
+    return direction
+
+
+def lbfgs(objective: Objective, start: Array, iterations: int, first_step: float) -> tuple[Array, list[float]]:
+    """Minimise from ``start``; return the point and the value at each iteration.
+
+    The first step, which has no curvature to go by, changes no entry by more than ``first_step``.
+    """
+    point = start
+    value, differentiate = objective(point)
+    history = [value]
+    memory: deque[tuple[Array, Array, float]] = deque(maxlen=6)
+    previous = None
+    for _ in range(iterations):
+        gradient = differentiate()
+        steepest = float(abs(gradient).max())
+        if not steepest > 0:
+            break
+        if previous is not None:
+            move, change = point - previous[0], gradient - previous[1]
+            if (curvature := inner(move, change)) > 0:
+                memory.append((move, change, curvature))
+        direction = _direction(gradient, memory) if memory else gradient * (-first_step / steepest)
+        slope = inner(gradient, direction)
+        for attempt in range(6):
+            length = 0.35**attempt
+            candidate = point + length * direction
+            value, differentiate = objective(candidate)
+            if value <= history[-1] + 1e-4 * length * slope:
+                break
+        else:
+            break
+        previous, point = (point, gradient), candidate
+        history.append(value)
+    return point, history

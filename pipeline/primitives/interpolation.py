@@ -1,0 +1,134 @@
+"""Trilinear interpolation, its adjoint, and its derivative with respect to position.
+
+Fields are (channels, x, y, z). Points are (3, ...), in voxels. Past its edge a field keeps its edge value.
+"""
+
+import itertools
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+from numba import njit, prange
+
+from ..backend import Array, array_module, inlined, kernel, with_cpu_form
+
+
+@inlined
+def _axis(position: float, size: int, stride: int) -> tuple[int, np.uint64, float, float]:
+    """The lower corner's offset, the step to the upper one, the fraction between, and 1 if inside."""
+    low = max(min(int(position), size - 2), 0)
+    fraction = position - np.float32(low)
+    clipped = min(max(fraction, np.float32(0)), np.float32(1))
+    return low * stride, np.uint64(stride if size > 1 else 0), clipped, np.float32(clipped == fraction)
+
+
+@inlined
+def _edges(field: Array, at: np.uint64, dx: np.uint64, dy: np.uint64, dz: np.uint64) -> tuple[float, ...]:
+    """The cell's four edges along z: each one's start, and its rise."""
+    a, b, c, d = field[at], field[at + dy], field[at + dx], field[at + dx + dy]
+    return a, b, c, d, field[at + dz] - a, field[at + dy + dz] - b, field[at + dx + dz] - c, field[at + dx + dy + dz] - d
+
+
+@kernel
+def _sample_fused(fields: Array, points: Array) -> Array:
+    channels, nx, ny, nz = fields.shape
+    flat, out = fields.ravel(), np.empty((channels, points.shape[1]), np.float32)
+    for channel in range(channels):
+        for i in prange(points.shape[1]):
+            x, dx, fx, _ = _axis(points[0, i], nx, ny * nz)
+            y, dy, fy, _ = _axis(points[1, i], ny, nz)
+            z, dz, fz, _ = _axis(points[2, i], nz, 1)
+            a, b, c, d, da, db, dc, dd = _edges(flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz)
+            a, b, c, d = a + fz * da, b + fz * db, c + fz * dc, d + fz * dd
+            near, far = a + fy * (b - a), c + fy * (d - c)
+            out[channel, i] = near + fx * (far - near)
+    return out
+
+
+@kernel
+def _slope_fused(fields: Array, points: Array, weights: Array) -> Array:
+    channels, nx, ny, nz = fields.shape
+    flat, out = fields.ravel(), np.zeros(points.shape, np.float32)
+    for channel in range(channels):
+        for i in prange(points.shape[1]):
+            x, dx, fx, inside_x = _axis(points[0, i], nx, ny * nz)
+            y, dy, fy, inside_y = _axis(points[1, i], ny, nz)
+            z, dz, fz, inside_z = _axis(points[2, i], nz, 1)
+            a, b, c, d, da, db, dc, dd = _edges(flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz)
+            a, b, c, d = a + fz * da, b + fz * db, c + fz * dc, d + fz * dd
+            near, far, weight = da + fy * (db - da), dc + fy * (dd - dc), weights[channel, i]
+            out[0, i] += weight * inside_x * (c - a + fy * (d - c - b + a))
+            out[1, i] += weight * inside_y * (b - a + fx * (d - c - b + a))
+            out[2, i] += weight * inside_z * (near + fx * (far - near))
+    return out
+
+
+@njit(cache=True, fastmath=True)
+def _splat_fused(values: Array, points: Array, shape: tuple[int, int, int]) -> Array:
+    nx, ny, nz = shape
+    out, none = np.zeros((len(values), nx * ny * nz), np.float32), np.uint64(0)
+    for i in range(points.shape[1]):
+        x, dx, fx, _ = _axis(points[0, i], nx, ny * nz)
+        y, dy, fy, _ = _axis(points[1, i], ny, nz)
+        z, dz, fz, _ = _axis(points[2, i], nz, 1)
+        at, gx, gy = np.uint64(x + y + z), np.float32(1) - fx, np.float32(1) - fy
+        for step, share in ((none, gx * gy), (dy, gx * fy), (dx, fx * gy), (dx + dy, fx * fy)):
+            for channel in range(len(values)):
+                part = values[channel, i] * share
+                out[channel, at + step] += part - part * fz
+                out[channel, at + step + dz] += part * fz
+    return out
+
+
+def _corners(points: Array, shape: tuple[int, ...]) -> Iterator[tuple[Array, list[Array], list[Array]]]:
+    """For each corner of the points' cells: flat indices, each axis's weight, and that weight's slope."""
+    xp, ends = array_module(points), []
+    for position, size in zip(points, shape, strict=True):
+        low = xp.floor(position).clip(0, max(size - 2, 0))
+        fraction = (position - low).clip(0, 1)
+        inside, index = (fraction == position - low).astype(points.dtype), low.astype(xp.int64)
+        ends.append([(index, 1 - fraction, -inside), (index + int(size > 1), fraction, inside)])
+    for corner in itertools.product(*ends):
+        (x, y, z), weights, slopes = zip(*corner, strict=True)
+        yield (x * shape[1] + y) * shape[2] + z, list(weights), list(slopes)
+
+
+@with_cpu_form(_sample_fused)
+def _sample(fields: Array, points: Array) -> Array:
+    flat = fields.reshape(len(fields), -1)
+    return sum(flat[:, index] * prod(weights) for index, weights, _ in _corners(points, fields.shape[1:]))
+
+
+@with_cpu_form(_slope_fused)
+def _slope(fields: Array, points: Array, weights: Array) -> Array:
+    flat, out = fields.reshape(len(fields), -1), array_module(points).zeros_like(points)
+    for index, shares, slopes in _corners(points, fields.shape[1:]):
+        value = (flat[:, index] * weights).sum(0)
+        for axis in range(3):
+            out[axis] += value * slopes[axis] * shares[axis - 1] * shares[axis - 2]
+    return out
+
+
+@with_cpu_form(_splat_fused)
+def _splat(values: Array, points: Array, shape: tuple[int, ...]) -> Array:
+    xp = array_module(values)
+    out = xp.zeros((len(values), prod(shape)), values.dtype)
+    for index, weights, _ in _corners(points, shape):
+        for channel, share in enumerate(values * prod(weights)):
+            xp.add.at(out[channel], index, share)
+    return out
+
+
+def sample(fields: Array, points: Array) -> Array:
+    """The fields' values at the points: (channels, ...)."""
+    return _sample(fields, points.reshape(3, -1)).reshape(len(fields), *points.shape[1:])
+
+
+def slope(fields: Array, points: Array, weights: Array) -> Array:
+    """The gradient of ⟨sample(fields, points), weights⟩ with respect to the points."""
+    return _slope(fields, points.reshape(3, -1), weights.reshape(len(fields), -1)).reshape(points.shape)
+
+
+def splat(values: Array, points: Array, shape: tuple[int, ...]) -> Array:
+    """Share each point's values among the corners of its cell: the adjoint of `sample`."""
+    return _splat(values.reshape(len(values), -1), points.reshape(3, -1), shape).reshape(-1, *shape)

@@ -1,0 +1,46 @@
+"""The lasso and dictionary learning (SCDL Eq. 1). Signals, codes and atoms are all rows."""
+
+import numpy as np
+
+from ..backend import Array, array_module, like
+from ..primitives.lasso import solve_lasso
+from ..primitives.products import matmul
+
+LEARNING_TOLERANCE = 2e-3
+
+
+def lasso(signals: Array, atoms: Array, sparsity: float, tolerance: float = 2e-5) -> Array:
+    """For each signal t, the codes α that minimise ½‖t − αD‖² + λ‖α‖₁. D is ``atoms``, λ ``sparsity``."""
+    atoms = like(atoms, signals)
+    return solve_lasso(matmul(signals, atoms.T), matmul(atoms, atoms.T), sparsity, tolerance)
+
+
+def row_norms(rows: Array) -> Array:
+    return (rows * rows).sum(1, keepdims=True) ** 0.5
+
+
+def starting_atoms(signals: Array, count: int, rng: np.random.Generator) -> Array:
+    """Random signals of unit norm, the stronger ones preferred, with a little noise to keep them apart."""
+    xp = array_module(signals)
+    strength = xp.cumsum(row_norms(signals)[:, 0].astype(float))
+    atoms = signals[xp.searchsorted(strength, xp.asarray(rng.random(count)) * strength[-1])]
+    atoms = atoms / (row_norms(atoms) + 1e-12) + like(rng.normal(0, 0.05, atoms.shape), atoms) / atoms.shape[1] ** 0.5
+    return atoms / row_norms(atoms)
+
+
+def update_atoms(atoms: Array, signals: Array, codes: Array, steps: int = 10) -> Array:
+    """Lower ‖signals − codes · atoms‖² over atoms of norm at most 1, by majorised projected gradient."""
+    usage, wanted = matmul(codes.T, codes), matmul(codes.T, signals)
+    rates = 1 / (abs(usage).sum(1, keepdims=True) + 1e-9)
+    for _ in range(steps):
+        atoms = atoms + rates * (wanted - matmul(usage, atoms))
+        atoms /= row_norms(atoms).clip(1, None)
+    return atoms
+
+
+def learn_dictionary(signals: Array, count: int, sparsity: float, rounds: int, rng: np.random.Generator) -> Array:
+    """``count`` atoms that code ``signals`` sparsely, by alternating between codes and atoms."""
+    atoms = starting_atoms(signals, count, rng)
+    for _ in range(rounds):
+        atoms = update_atoms(atoms, signals, lasso(signals, atoms, sparsity, LEARNING_TOLERANCE))
+    return atoms

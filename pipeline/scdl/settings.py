@@ -1,0 +1,30 @@
+"""Hyperparameters of deformation prediction."""
+
+from dataclasses import dataclass
+
+from ..errors import require
+
+
+@dataclass(frozen=True)
+class PredictionSettings:
+    """The cascade and its dictionaries. ``docs/settings.md`` explains each field."""
+
+    stages: int = 8
+    atoms: int = 256
+    patch_2d: int = 7
+    patch_3d: int = 4
+    stride_2d: int = 2
+    stride_3d: int = 2
+    samples: int = 30_000
+    rounds: int = 3
+    appearance_sparsity: float = 0.05
+    momentum_sparsity: float = 0.02
+    coupling: float = 0.05
+    mapping_penalty: float = 1.0
+    cases: int = 100
+    fewest_subjects: int = 5
+
+    def __post_init__(self) -> None:
+        for name in "atoms patch_2d patch_3d stride_2d stride_3d samples rounds coupling mapping_penalty".split():
+            require(getattr(self, name) > 0, f"{name} must be above 0")
+        require(self.stride_2d <= self.patch_2d and self.stride_3d <= self.patch_3d, "a stride exceeds its patch")

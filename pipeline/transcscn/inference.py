@@ -1,0 +1,59 @@
+"""Applying a trained network to a whole volume."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import separable
+from ..backend import device_module, to_numpy
+from ..volume import Volume, bounding_box
+from .network import Network, Weights
+from .settings import SynthesisSettings
+from .slicing import OUTSIDE, as_channels, at_resolution, from_stack, neighbours, to_stack
+
+_MARGIN = 4
+
+
+def apply_network(weights: Weights, sources: Volume, settings: SynthesisSettings, device: str = "cpu") -> np.ndarray:
+    """Targets (channels, x, y, z) for sources at the model's resolution. Empty background is skipped.
+
+    Each pass predicts a slab of slices. Overlapping slabs are averaged, which leaves no stripes, and
+    so are the image's result and its mirror image's.
+    """
+    xp, stack = device_module(device), to_stack(sources.data)
+    network = Network({name: xp.asarray(array) for name, array in weights.items()}, settings.strides)
+    contrasts = weights["target.0.filters"].shape[2] // (settings.depth * settings.strides[0] ** 2)
+    total, counts = np.zeros((*stack.shape[:3], contrasts), np.float32), np.zeros(len(stack), np.float32)
+    shares = 1 + settings.context_slices - abs(np.arange(settings.depth) - settings.context_slices)
+    filled, stride = sources.data.any(0), settings.total_stride
+    slabs = neighbours(np.arange(len(stack)), len(stack), sources.spacing[2], settings)
+    for slab in slabs[filled.any((0, 1))[slabs].any(1)]:
+        x, y = bounding_box(filled[:, :, slab].any(2), _MARGIN)
+        images = as_channels(stack[None, slab, x, y])
+        height, width = images.shape[1:3]
+        padded = xp.pad(xp.asarray(images), [(0, 0), (0, -height % stride), (0, -width % stride), (0, 0)])
+        made = network.synthesize(xp.concatenate([padded, padded[:, ::-1]]))
+        made = to_numpy(made[0] + made[1, ::-1])[:height, :width].reshape(height, width, -1, contrasts)
+        for position, (z, share) in enumerate(zip(slab, shares.tolist(), strict=True)):
+            total[z, x, y] += share * made[:, :, position]
+            counts[z] += 2 * share
+    return from_stack(total / counts.clip(1)[:, None, None, None]).clip(0)
+
+
+def synthesize(
+    weights: Weights,
+    sources: Sequence[Volume],
+    region: np.ndarray,
+    pixel_mm: float,
+    settings: SynthesisSettings,
+    device: str = "cpu",
+) -> Volume:
+    """The target on the sources' grid, zero outside ``region``. All have a mean of about 1 in the brain."""
+    covered = region > OUTSIDE
+    box = bounding_box(covered, np.array([_MARGIN, _MARGIN, 0]))
+    channels = sources[0].holding(np.stack([source.data * covered for source in sources])).cropped(box)
+    resized = at_resolution(channels, pixel_mm)
+    resized = resized.holding(resized.data * (resized.data > 1e-3))  # Splines ring far into the background.
+    made = np.zeros(covered.shape, np.float32)
+    made[box] = separable.resize(apply_network(weights, resized, settings, device)[0], channels.shape)
+    return sources[0].holding(made.clip(0) * covered)

@@ -1,0 +1,128 @@
+"""The whole training objective (TransCSCN Eq. 6), with each term averaged over the layers."""
+
+from collections.abc import Iterator
+from functools import partial, reduce
+from math import gcd
+from operator import add
+
+from .. import separable
+from ..backend import Array, array_module, elementwise
+from ..metrics import SSIM_WINDOW
+from . import regularisers
+from .autodiff import Node, scalar
+from .network import Network
+from .regularisers import Term
+from .settings import SynthesisSettings
+
+_POOLED_CELLS = 4
+_STRUCTURE_FLOOR = 0.004  # SSIM's c₂, for images of mean 1 and peak about 2.
+
+
+def image_error(made: Array, real: Array, weights: Array) -> Term:
+    """The weighted mean squared error."""
+    difference = made - real
+    gradient = difference * weights * (2 / max(float(weights.sum()), 1))
+    return (gradient * difference).sum() / 2, [gradient]
+
+
+@elementwise
+def _structure(
+    made: Array, real: Array, cross: Array, power: Array, weights: Array, floor: float
+) -> tuple[Array, Array, Array, Array]:
+    """From local means: 1 − SSIM's structure factor, and its slopes for ``made``, ``cross`` and ``power``."""
+    spread = power - made * made - real * real + floor
+    covariance = cross - made * real
+    ratio, share = (covariance + covariance + floor) / spread, weights / spread
+    return weights - weights * ratio, (share + share) * (real - ratio * made), -(share + share), share * ratio
+
+
+def structure_error(made: Array, real: Array, weights: Array) -> Term:
+    """One minus the local agreement in contrast and structure, which squared error alone washes out."""
+    xp = array_module(made)
+    window = [*(separable.box(size, SSIM_WINDOW) for size in made.shape[1:3])]
+    inside = weights > 0
+    made, real, weights = (xp.ascontiguousarray(a.transpose(0, 3, 1, 2)) for a in (made * inside, real, weights))
+    means = (separable.apply(a, window).ravel() for a in (made, real, made * real, made * made + real * real))
+    shares = weights.ravel() / max(float(weights.sum()), 1)
+    errors, *slopes = _structure(*means, shares, made.dtype.type(_STRUCTURE_FLOOR))
+    by_mean, by_cross, by_power = (separable.apply(slope.reshape(made.shape), window) for slope in slopes)
+    return errors.sum(), [(by_mean + by_cross * real + 2 * by_power * made).transpose(0, 2, 3, 1) * inside]
+
+
+def pool(codes: Node) -> Node:
+    """Average each crop's codes over a few cells; one cell is one sample of the regularisers."""
+    count, size, _, channels = codes.value.shape
+    cells = gcd(size, _POOLED_CELLS)
+    blocks = (count, cells, size // cells, cells, size // cells, channels)
+
+    def spread(gradient: Array) -> Array:
+        share = gradient.reshape(count, cells, 1, cells, 1, channels) / (size // cells) ** 2
+        return array_module(share).broadcast_to(share, blocks).reshape(codes.value.shape)
+
+    return Node(codes.value.reshape(blocks).mean(2).mean(3).reshape(-1, channels), (codes, spread))
+
+
+def _on_sphere(network: Network, codes: Node, name: str) -> Node:
+    """Normalise by the largest norm that training has met, so that no sample depends on its batch."""
+    radius = network.weights[f"{name}.radius"]
+    radius[0] = max(0.999 * float(radius[0]), float((codes.value**2).sum(1).max()) ** 0.5 * 1.05, 1e-6)
+    value, adjoint = regularisers.to_sphere(codes.value, float(radius[0]))
+    return Node(value, (codes, adjoint))
+
+
+def _mean_square(values: Array) -> Term:
+    return (values * values).mean(), [values * (2 / values.size)]
+
+
+def _mean(values: Array) -> Term:
+    return values.mean(), [array_module(values).full_like(values, 1 / values.size)]
+
+
+def _coding_error(network: Network, below: Node, codes: Node, domain: str, layer: int, sparsity: float) -> Node:
+    """Eq. 1 for one layer, with the codes' scale, which batch normalisation frees, fitted first."""
+    expanded, wanted = network.expand(codes, domain, layer), below.value
+    scale = float((expanded.value * wanted).sum() / ((expanded.value**2).sum() + 1e-12))
+    fit = scalar(regularisers.squared_distance, expanded * scale, Node(wanted))
+    return fit * 0.5 + scalar(_mean, codes) * (sparsity * abs(scale))
+
+
+def _domain_terms(network: Network, codes: dict[str, Node], layer: int, settings: SynthesisSettings) -> Iterator[Node]:
+    """The terms that tie one layer's source, projected and target codes together."""
+    if settings.association_weight:
+        error = scalar(regularisers.squared_distance, codes["projected"], codes["target"])
+        size = scalar(_mean_square, network[f"decoder.{layer}.projector"])
+        yield (error + size * settings.projector_penalty) * settings.association_weight
+    samples = {name: pool(node) for name, node in codes.items()}
+    if settings.normalisation_weight:
+        samples = {name: _on_sphere(network, node, f"{name}.{layer}") for name, node in samples.items()}
+    pair, channels = (samples["projected"], samples["target"]), codes["target"].value.shape[3]
+    if settings.normalisation_weight:
+        yield scalar(regularisers.squared_distance, *pair) * (settings.normalisation_weight * channels)
+    if settings.mmd_weight:
+        bandwidths, weights = regularisers.choose_kernels(*(node.value for node in pair))
+        yield scalar(partial(regularisers.mmd, bandwidths=bandwidths, weights=weights), *pair) * settings.mmd_weight
+    if settings.laplacian_weight:
+        for domain in ("source", "target"):
+            yield scalar(regularisers.laplacian, samples[domain]) * (settings.laplacian_weight / channels)
+    if settings.subspace_weight:
+        yield scalar(regularisers.subspace_mismatch, *pair) * settings.subspace_weight
+
+
+def loss(network: Network, sources: Array, targets: Array, weights: Array, settings: SynthesisSettings) -> Node:
+    """The objective on one batch. Terms of weight zero cost nothing."""
+    source = [Node(sources), *network.encode(Node(sources), "source")]
+    projected = network.project(source[1:])
+    made = network.decode(projected)
+    terms = [scalar(partial(image_error, real=targets, weights=weights), made)]
+    if settings.structure_weight:
+        terms.append(scalar(partial(structure_error, real=targets, weights=weights), made) * settings.structure_weight)
+    if settings.regularised:
+        target, share = [Node(targets), *network.encode(Node(targets), "target")], 1 / len(projected)
+        for layer in range(len(projected)):
+            codes = {"source": source[layer + 1], "projected": projected[layer], "target": target[layer + 1]}
+            terms += [term * share for term in _domain_terms(network, codes, layer, settings)]
+            if settings.reconstruction_weight:
+                for domain, chain in (("source", source), ("target", target)):
+                    error = _coding_error(network, chain[layer], chain[layer + 1], domain, layer, settings.sparsity)
+                    terms.append(error * (settings.reconstruction_weight * share))
+    return reduce(add, terms)

@@ -1,0 +1,152 @@
+"""Training on aligned examples: layer by layer with ADMM, then as a whole with Adam."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import ceil, cos, isfinite, pi
+
+import numpy as np
+
+from ..backend import Array, device_module, to_numpy
+from ..csc.learning import learn_filters, ridge, unit_norm
+from ..errors import require
+from ..optimisers import adam_step
+from ..store import Progress, Store, silent
+from .autodiff import Node, backward, split_phases
+from .network import Network, Weights, initial_weights
+from .objective import image_error, loss
+from .settings import SynthesisSettings
+from .slicing import Example, draw_batch
+
+_CHECKPOINTS = 20
+_VALIDATION_CROPS = 128
+
+
+@dataclass(frozen=True)
+class Run:
+    """How to train, as opposed to what: the seed, the device, and where checkpoints and progress go."""
+
+    seed: int = 0
+    device: str = "cpu"
+    store: Store = field(default_factory=Store)
+    progress: Progress = silent
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The chosen checkpoint, and a row for each candidate: step, training loss, validation error."""
+
+    weights: Weights
+    curve: np.ndarray
+
+
+def pretrain(network: Network, sources: Array, targets: Array, settings: SynthesisSettings) -> None:
+    """Stage 1: learn each layer's filters on the codes below it, then its projector by ridge regression."""
+    codes = {"source": Node(sources), "target": Node(targets)}
+    for layer, stride in enumerate(settings.strides):
+        for domain, below in codes.items():
+            name, phases = f"{domain}.{layer}.filters", split_phases(below, stride).value
+            centred = phases - phases.mean((0, 1, 2))  # Batch normalisation discards the mean too.
+            network.weights[name][...] = learn_filters(
+                centred / (centred.std() + 1e-6),
+                network.weights[name],
+                settings.sparsity,
+                non_negative=True,
+                rounds=settings.pretraining_rounds,
+            ).filters
+            codes[domain] = Node(network.code(below, domain, layer).value)
+        source, target = (node.value.reshape(-1, settings.filters[layer]) for node in codes.values())
+        projector = ridge(source, target, settings.projector_penalty * len(source))
+        network.weights[f"decoder.{layer}.projector"][0, 0] = unit_norm(projector)
+
+
+class _Trainer:
+    """Training's whole state is ``state``, so a run that resumes from it ends exactly as one never stopped."""
+
+    def __init__(self, sources: int, settings: SynthesisSettings, run: Run) -> None:
+        self.sources, self.settings, self.run = sources, settings, run
+        self.xp = device_module(run.device)
+        self.state: Weights = {}
+
+    def batch(self, examples: Sequence[Example], *key: int, augment: bool = True) -> list[Array]:
+        rng = np.random.default_rng([self.run.seed, *key])
+        batch = draw_batch(examples, self.sources, self.settings, rng, augment)
+        return [self.xp.asarray(array) for array in (batch.sources, batch.targets, batch.weights)]
+
+    def start(self, examples: Sequence[Example]) -> None:
+        sources, targets, _ = self.batch(examples, 0, 0)
+        rng = np.random.default_rng(self.run.seed)
+        weights = initial_weights(sources.shape[3], targets.shape[3], self.settings, rng)
+        self.state = {name: self.xp.asarray(array) for name, array in weights.items()}
+        if self.settings.pretraining_rounds:
+            pretrain(Network(self.state, self.settings.strides, training=True), sources, targets, self.settings)
+
+    def step(self, examples: Sequence[Example], step: int, steps: int) -> float:
+        network = Network(self.state, self.settings.strides, training=True)
+        sources, targets, weights = self.batch(examples, 0, step)
+        total = loss(network, sources, targets, weights, self.settings)
+        backward(total)
+        schedule = min(step / (0.03 * steps), 1) * (0.505 + 0.495 * cos(pi * step / steps))
+        gradients = network.gradients()
+        adam_step(self.state, gradients, self.settings.learning_rate * schedule, step)
+        self.state |= {name: unit_norm(self.state[name]) for name in gradients if name.endswith(".filters")}
+        return float(total.value)
+
+    def validate(self, examples: Sequence[Example]) -> float:
+        """The mean squared error on crops that are the same at every checkpoint."""
+        network, errors = Network(self.state, self.settings.strides), []
+        for index in range(ceil(_VALIDATION_CROPS / self.settings.batch_size)):
+            sources, targets, weights = self.batch(examples, 1, index, augment=False)
+            errors.append(float(image_error(network.synthesize(sources), targets, weights)[0]))
+        return float(np.mean(errors))
+
+
+def step_count(examples: Sequence[Example], settings: SynthesisSettings) -> int:
+    """``steps``, or where ``epochs`` is set, that many passes of one crop for each slice."""
+    if not settings.epochs:
+        return settings.steps
+    return ceil(settings.epochs * sum(len(example.load()) for example in examples) / settings.batch_size)
+
+
+def train(
+    examples: Sequence[Example],
+    validation: Sequence[Example],
+    sources: int,
+    settings: SynthesisSettings,
+    run: Run | None = None,
+    name: str = "network",
+) -> Trained:
+    """Learn to make the examples' targets from their first ``sources`` channels.
+
+    Returns the checkpoint with the least error on ``validation``, or the last one if that is empty.
+    Resumes from whatever the run's store holds under ``name``.
+    """
+    run = run or Run()
+    trainer, steps = _Trainer(sources, settings, run), step_count(examples, settings)
+    saved = dict(run.store.load(name) or {})
+    curve = saved.pop("curve", np.empty((0, 3))).tolist()
+    best = {key.removeprefix("best/"): saved.pop(key) for key in list(saved) if key.startswith("best/")}
+    if saved:
+        trainer.state = {key: trainer.xp.array(array) for key, array in saved.items()}
+        run.progress(f"{name}: resuming after step {curve[-1][0]:.0f}")
+    else:
+        trainer.start(examples)
+
+    every = max(ceil(steps / _CHECKPOINTS), 100)
+    for done in range(int(curve[-1][0]) if curve else 0, steps, every):
+        end = min(done + every, steps)
+        mean_loss = float(np.mean([trainer.step(examples, step, steps) for step in range(done + 1, end + 1)]))
+        require(isfinite(mean_loss), f"training diverged before step {end}; lower synthesis.learning_rate")
+        error = trainer.validate(validation) if validation else np.nan
+        state = {key: to_numpy(array) for key, array in trainer.state.items()}
+        if not any(earlier < error for _, _, earlier in curve):
+            best = {key: array.copy() for key, array in state.items() if "/" not in key}
+        curve.append([end, mean_loss, error])
+        run.store.save(name, state | {f"best/{key}": array for key, array in best.items()} | {"curve": np.array(curve)})
+        checked = f", validation error {error:.4f}" if validation else ""
+        run.progress(f"{name}: step {end} of {steps}, loss {mean_loss:.4f}{checked}")
+    return Trained(best, np.array(curve))
+
+
+def shortened(settings: SynthesisSettings, share: float) -> SynthesisSettings:
+    """The same settings with a ``share`` of the training time."""
+    return replace(settings, steps=ceil(settings.steps * share), epochs=ceil(settings.epochs * share))
