@@ -14,10 +14,13 @@ from threadpoolctl import threadpool_limits
 type Array = Any
 """A NumPy or CuPy array."""
 
-kernel = numba.njit(cache=True, parallel=True, fastmath=True, error_model="numpy")
+FAST_MATH = {"contract", "reassoc", "nsz", "nnan"}
+"""No approximate reciprocals: a voxel must round alike whichever thread or vector lane it falls to."""
+
+kernel = numba.njit(cache=True, parallel=True, fastmath=FAST_MATH, error_model="numpy")
 """Compile a CPU kernel. Kernels split sums into fixed parts, so the thread count never alters a result."""
 
-inlined = numba.njit(inline="always", fastmath=True, error_model="numpy")
+inlined = numba.njit(inline="always", fastmath=FAST_MATH, error_model="numpy")
 
 
 def device_module(device: str) -> Any:

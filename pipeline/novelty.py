@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from . import separable
+from .errors import require
 from .scdl.dictionary import LEARNING_TOLERANCE, lasso, learn_dictionary
 from .scdl.patches import Patches
 from .volume import Volume, bounding_box
@@ -24,10 +26,12 @@ _LEAST_SPREAD = 0.12  # Of the log residual. A few validation scans can agree mo
 
 
 def _prepared(image: Volume, mask: np.ndarray) -> tuple[Volume, np.ndarray]:
-    """Deviations from the brain's mean on a common grid, and the mask there."""
+    """Deviations from the brain's mean on a common grid, and the mask there, less its uncertain rim."""
     both = image.holding(np.stack([(image.data - 1) * mask, mask], dtype=np.float32))
-    both = both.cropped(bounding_box(mask)).resized(_SPACING_MM)
-    return both.holding(both.data[:1]), both.data[1] > 0.5
+    both = both.cropped(bounding_box(mask)).resized(_SPACING_MM).padded()
+    inside = separable.smooth(both.data[1], [1, 1, 1]) > 0.9
+    require(inside.any(), "the brain mask is too thin")
+    return both.holding(both.data[:1] * inside), inside
 
 
 def _residual(atoms: np.ndarray, image: Volume, mask: np.ndarray) -> tuple[Volume, float]:
@@ -51,7 +55,10 @@ class Reference:
 
     @classmethod
     def learn(
-        cls, training: Sequence[Callable[[], Brain]], validation: Sequence[Callable[[], Brain]], rng: np.random.Generator
+        cls,
+        training: Sequence[Callable[[], Brain]],
+        validation: Sequence[Callable[[], Brain]],
+        rng: np.random.Generator,
     ) -> Self:
         """The usual residual comes from ``validation`` if there is any; its spread from all the scans."""
         training, validation, samples = training[:_MOST_SCANS], validation[:_MOST_SCANS], []

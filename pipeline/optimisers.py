@@ -33,10 +33,13 @@ def _direction(gradient: Array, memory: deque[tuple[Array, Array, float]]) -> Ar
     return direction
 
 
-def lbfgs(objective: Objective, start: Array, iterations: int, first_step: float) -> tuple[Array, list[float]]:
+def lbfgs(
+    objective: Objective, start: Array, iterations: int, first_step: float
+) -> tuple[Array, list[float]]:
     """Minimise from ``start``; return the point and the value at each iteration.
 
     The first step, which has no curvature to go by, changes no entry by more than ``first_step``.
+    No later one changes any by more than ten times that.
     """
     point = start
     value, differentiate = objective(point)
@@ -53,6 +56,7 @@ def lbfgs(objective: Objective, start: Array, iterations: int, first_step: float
             if (curvature := inner(move, change)) > 0:
                 memory.append((move, change, curvature))
         direction = _direction(gradient, memory) if memory else gradient * (-first_step / steepest)
+        direction *= min(1, 10 * first_step / float(abs(direction).max()))
         slope = inner(gradient, direction)
         for attempt in range(6):
             length = 0.35**attempt

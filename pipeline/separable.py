@@ -41,6 +41,12 @@ def derivative(size: int) -> np.ndarray:
     return np.gradient(np.eye(size), axis=0) if size > 1 else np.zeros((1, 1))
 
 
+def forward_difference(size: int) -> np.ndarray:
+    """The step to the next voxel, which unlike `derivative` sees a zigzag. The last voxel repeats its step."""
+    steps = np.diff(np.eye(size), axis=0)
+    return np.vstack([steps, steps[-1]]) if size > 1 else np.zeros((1, 1))
+
+
 def spline(size: int, new_size: int) -> Matrix:
     """Cubic spline interpolation onto ``new_size`` voxels, with the first and the last in place."""
     if size == new_size:

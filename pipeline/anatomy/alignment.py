@@ -13,6 +13,8 @@ from ..volume import Volume, transform_points, translation
 type Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From the image's values at the points, to a cost and its gradient."""
 
+RIGID = np.inf
+
 _BINS = 32
 _NEGLIGIBLE_VOXELS = 0.25
 
@@ -69,12 +71,17 @@ def values_at(image: Volume, points: np.ndarray) -> np.ndarray:
 
 
 def fit_matrix(
-    image: Volume, points: np.ndarray, cost: Cost, start: np.ndarray, rigid: bool, iterations: int = 40
+    image: Volume,
+    points: np.ndarray,
+    cost: Cost,
+    start: np.ndarray,
+    stiffness: float = 0,
+    iterations: int = 40,
 ) -> tuple[np.ndarray, float]:
     """Improve ``start``, which maps the points' mm to the image's. Returns the matrix and its cost.
 
     The update is the exponential of a 3×4 generator, scaled so that each entry moves the points by
-    about its value in mm. For a rigid fit the generator is kept antisymmetric.
+    about its value in mm. ``stiffness`` weighs its squared strain; `RIGID` allows none.
     """
     centre = points.mean(1, dtype=float)
     offsets = (points - centre[:, None]).astype(np.float32)
@@ -84,7 +91,11 @@ def fit_matrix(
 
     def allowed(entries: np.ndarray) -> np.ndarray:
         entries = entries * lever
-        return np.hstack([(entries[:, :3] - entries[:, :3].T) / 2, entries[:, 3:]]) if rigid else entries
+        return (
+            np.hstack([(entries[:, :3] - entries[:, :3].T) / 2, entries[:, 3:]])
+            if stiffness == RIGID
+            else entries
+        )
 
     def generator(entries: np.ndarray) -> np.ndarray:
         return np.vstack([allowed(entries), np.zeros(4)])
@@ -92,12 +103,14 @@ def fit_matrix(
     def objective(entries: np.ndarray) -> tuple[float, Callable[[], np.ndarray]]:
         voxels = transform_points(to_voxels @ expm(generator(entries)), offsets)
         value, by_values = cost(sample(field, voxels)[0])
+        strain = (generator(entries) + generator(entries).T)[:3] * [0.5, 0.5, 0.5, 0]
+        stress = strain * (0 if stiffness == RIGID else stiffness)
 
         def gradient() -> np.ndarray:
             by_update = to_voxels[:3].T @ (slope(field, voxels, by_values[None]) @ homogeneous.T)
-            return allowed(expm_frechet(generator(entries).T, by_update, compute_expm=False)[:3])
+            return allowed(expm_frechet(generator(entries).T, by_update, compute_expm=False)[:3] + 2 * stress)
 
-        return value, gradient
+        return value + float((stress * strain).sum()), gradient
 
     entries, history = lbfgs(objective, np.zeros((3, 4)), iterations, 1.0)
     return start @ translation(centre) @ expm(generator(entries)) @ translation(-centre), history[-1]
@@ -110,12 +123,15 @@ def coregister(fixed: Volume, fixed_mask: np.ndarray, moving: Volume, moving_mas
     resampling would blur them more than the offset does.
     """
     centres = [image.holding(mask).centroid() for image, mask in ((fixed, fixed_mask), (moving, moving_mask))]
-    starts, points = [np.eye(4), translation(centres[1] - centres[0])], scatter(fixed.holding(fixed_mask), 60_000)
+    starts, points = (
+        [np.eye(4), translation(centres[1] - centres[0])],
+        scatter(fixed.holding(fixed_mask), 60_000),
+    )
     brightest = float(np.percentile(moving.data[moving_mask], 99.5))
     for spacing, step in ((8.0, 8), (4.0, 4), (2.0, 1)):
         reference, image = (scan.coarsened(spacing / 2).smoothed_for(spacing) for scan in (fixed, moving))
         cost = mutual_information(values_at(reference, points[:, ::step]), brightest)
-        fits = [fit_matrix(image, points[:, ::step], cost, start, rigid=True) for start in starts]
+        fits = [fit_matrix(image, points[:, ::step], cost, start, stiffness=RIGID) for start in starts]
         starts = [min(fits, key=lambda fit: fit[1])[0]]
     motion = np.linalg.inv(fixed.affine)[:3, :3] @ (transform_points(starts[0], points) - points)
     negligible = fixed.same_grid(moving) and np.linalg.norm(motion, axis=0).mean() < _NEGLIGIBLE_VOXELS
@@ -128,5 +144,5 @@ def align_affine(fixed: Volume, moving: Volume, start: np.ndarray) -> np.ndarray
         reference = fixed.coarsened(spacing)
         points = reference.positions().reshape(3, -1)
         cost = unexplained_variance(reference.data.reshape(1, -1))
-        start, _ = fit_matrix(moving.padded().smoothed_for(spacing).padded(), points, cost, start, rigid=False)
+        start, _ = fit_matrix(moving.padded().smoothed_for(spacing).padded(), points, cost, start)
     return start

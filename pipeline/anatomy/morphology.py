@@ -35,10 +35,23 @@ def fill_holes(mask: np.ndarray, in_plane: bool = False) -> np.ndarray:
 def head_mask(image: Volume) -> np.ndarray:
     """Everything inside the skin; for a stripped scan, the brain."""
     coarse = image.coarsened(2.0)
-    bright = coarse.data > 0.4 * otsu(coarse.data[coarse.data > 0])
-    closed = separable.smooth(bright.astype(np.float32), 2 / coarse.spacing) > 0.4
-    head = fill_holes(largest_part(closed), in_plane=True).astype(np.float32)
-    return separable.resize(head, image.shape) > 0.5
+    bright = coarse.data > 0.3 * otsu(coarse.data[coarse.data > 0])
+    solid = largest_part(separable.smooth(bright.astype(np.float32), 2 / coarse.spacing) > 0.4)
+    sealed = fill_holes(separable.smooth(solid.astype(np.float32), 5 / coarse.spacing) > 0.2, in_plane=True)
+    head = solid | (separable.smooth(sealed.astype(np.float32), 5 / coarse.spacing) > 0.85)
+    return separable.resize(fill_holes(head, in_plane=True).astype(np.float32), image.shape) > 0.5
+
+
+def is_stripped(image: Volume, head: np.ndarray) -> bool:
+    """Whether a volume has only zeros around it, and under its surface no dark band that could be skull."""
+    if np.count_nonzero(image.data) > 1.08 * np.count_nonzero(head):
+        return False
+    coarse = image.coarsened(2.0)
+    inside, heights = image.holding(head.astype(np.float32)).onto(coarse).data > 0.5, coarse.positions()[2]
+    depth = ndimage.distance_transform_edt(inside, coarse.spacing)
+    band = (depth > 7) & (depth < 15) & (heights > heights[inside].max() - 80)
+    dark = coarse.data[band] < 0.35 * np.median(coarse.data[depth > depth.max() / 2])
+    return bool(dark.sum() <= 0.15 * dark.size)
 
 
 def brain_of_slice(image: Volume) -> np.ndarray | None:

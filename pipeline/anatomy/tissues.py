@@ -6,27 +6,21 @@ import numpy as np
 
 from .. import separable
 from ..backend import Array, elementwise
+from ..contrasts import DARK_TO_BRIGHT, SHARES, TISSUES
 from ..errors import require
+from ..primitives.products import along_axes
 from ..volume import Volume, bounding_box
 
-TISSUES = ("GM", "WM", "CSF")
-"""In the order of their labels, from 1."""
-
-DARK_TO_BRIGHT = {
-    "T1w": ("CSF", "GM", "WM"),
-    "T2w": ("WM", "GM", "CSF"),
-    "PDw": ("WM", "GM", "CSF"),
-    "FLAIR": ("CSF", "WM", "GM"),
-}
+_RIM_MM = 3.0
 
 
 @dataclass(frozen=True)
 class SegmentationSettings:
     """``docs/settings.md`` explains each field."""
 
-    smoothness: float = 0.3
-    bias_fwhm_mm: float = 40.0
-    iterations: int = 8
+    smoothness: float = 0.15
+    bias_fwhm_mm: float = 25.0
+    iterations: int = 10
     priors: bool = False
 
     def __post_init__(self) -> None:
@@ -55,16 +49,44 @@ def _softmax(first: Array, second: Array, third: Array) -> tuple[Array, Array, A
     return a / (a + b + c), b / (a + b + c), c / (a + b + c)
 
 
-def _starting_classes(values: np.ndarray) -> np.ndarray:
-    """Three-means clustering of the intensities, from their quartiles."""
-    quantiles = np.percentile(values[:: max(1, len(values) // 50_000)], np.linspace(0.5, 99.5, 500))
-    means = quantiles[[100, 250, 400]]
-    for _ in range(50):
-        cuts = np.searchsorted(quantiles, (means[1:] + means[:-1]) / 2)
-        require(0 < cuts[0] < cuts[1] < len(quantiles), "the brain has too few intensities to tell tissues apart")
-        means = np.array([part.mean() for part in np.split(quantiles, cuts)])
-    classes = np.searchsorted((means[1:] + means[:-1]) / 2, values)
-    return (classes == np.arange(3)[:, None]).astype(np.float32)
+def _starting_classes(values: np.ndarray, trusted: np.ndarray, order: tuple[str, ...]) -> np.ndarray:
+    """Split the intensities at the quantiles where the tissues usually meet."""
+    cuts = np.quantile(
+        values[trusted][:: max(1, len(values) // 50_000)], np.cumsum([SHARES[t] for t in order[:2]])
+    )
+    require(
+        values.min() < cuts[0] < cuts[1] < values.max(),
+        "the brain has too few intensities to tell tissues apart",
+    )
+    return (np.searchsorted(cuts, values) == np.arange(3)[:, None]).astype(np.float32)
+
+
+class _Brain:
+    """Filters on values that are held for the mask's voxels only."""
+
+    def __init__(self, inside: np.ndarray, spacing: np.ndarray, bias_fwhm_mm: float) -> None:
+        self.voxels, self.canvas = np.flatnonzero(inside), np.zeros(inside.shape, np.float32)
+        axes = list(zip(inside.shape, spacing, strict=True))
+        near = [np.eye(n) + 0.5 * spacing.min() / s * (np.eye(n, k=1) + np.eye(n, k=-1)) for n, s in axes]
+        wide = [separable.gaussian(n, bias_fwhm_mm / 2.355 / s) for n, s in axes]
+        self._near, self._wide = (separable.placed(matrices, self.canvas) for matrices in (near, wide))
+        self._rim = separable.placed(
+            [separable.box(n, max(2 * _RIM_MM / s + 1, 3)) for n, s in axes], self.canvas
+        )
+
+    def _filtered(self, values: np.ndarray | float, matrices: list[Array]) -> np.ndarray:
+        self.canvas.ravel()[self.voxels] = values
+        return along_axes(self.canvas, matrices).ravel()[self.voxels]
+
+    def neighbours(self, values: np.ndarray) -> np.ndarray:
+        """The sum over the 26 neighbours, each counting less the farther it is."""
+        return self._filtered(values, self._near) - values
+
+    def smooth_mean(self, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self._filtered(sums, self._wide) / (self._filtered(weights, self._wide) + 1e-6)
+
+    def interior(self) -> np.ndarray:
+        return self._filtered(1, self._rim) > 0.99
 
 
 def segment(
@@ -79,38 +101,45 @@ def segment(
     Each class is Gaussian in log intensity, under a smooth bias field. The E-step takes the field's
     prior from the neighbours' current probabilities (mean field).
     """
-    settings = settings or SegmentationSettings()
+    settings, order = settings or SegmentationSettings(), DARK_TO_BRIGHT[contrast]
     require((image.data[mask] > 0).sum() >= 100, "the brain mask is empty")
     box = bounding_box(mask)
     inside = mask[box]
-    voxels, intensities = np.flatnonzero(inside), image.data[box][inside].clip(0)
-    logs = np.log(intensities / intensities.mean() + np.float32(OFFSET))
-    # A neighbour counts less the farther it is, and a voxel's own share is taken out again.
-    near = 0.5 * image.spacing.min() / image.spacing
-    window = [np.eye(n) + w * (np.eye(n, k=1) + np.eye(n, k=-1)) for n, w in zip(inside.shape, near, strict=True)]
-    wide = [separable.gaussian(n, settings.bias_fwhm_mm / 2.355 / s) for n, s in zip(inside.shape, image.spacing, strict=True)]
-    canvas = np.zeros(inside.shape, np.float32)
-
-    def filtered(values: np.ndarray, matrices: list) -> np.ndarray:
-        canvas.ravel()[voxels] = values
-        return separable.apply(canvas, matrices).ravel()[voxels]
-
-    evidence = np.zeros((3, 1), np.float32)
+    brain, intensities = _Brain(inside, image.spacing, settings.bias_fwhm_mm), image.data[box][inside].clip(0)
+    logs = np.log(intensities / intensities.mean() + np.float32(1e-3))
+    # Where fluid is bright, the dark bone at a mask's rim would pass for a tissue, so the rim teaches nothing.
+    trusted = brain.interior() if order[-1] == "CSF" else np.ones(len(logs), bool)
+    require(trusted.sum() >= 100, "the brain mask is too thin")
+    evidence: Array = np.float32(0)
     if priors is not None:
-        order = [TISSUES.index(tissue) for tissue in DARK_TO_BRIGHT[contrast]]
-        evidence = np.log(priors[:, *box][:, inside][order].clip(0) + np.float32(0.1))
-    classes, corrected = _starting_classes(intensities), logs
-    for _ in range(settings.iterations):
-        sizes = classes.sum(1, keepdims=True) + np.float32(1e-6)
-        residuals = corrected - (classes @ corrected)[:, None] / sizes
-        precisions = sizes / ((classes * residuals**2).sum(1, keepdims=True) + 1e-5 * sizes)
-        agreement = np.stack([filtered(row, window) for row in classes]) - classes
-        scores = settings.smoothness * agreement + (np.log(precisions) - precisions * residuals**2) / 2 + evidence
-        classes = np.stack(_softmax(*scores))
-        weights = classes * precisions
-        corrected = logs - filtered((weights * residuals).sum(0) + weights.sum(0) * (logs - corrected), wide) / filtered(weights.sum(0), wide)
+        evidence = np.log(
+            priors[:, *box][:, inside][[TISSUES.index(t) for t in order]].clip(0) + np.float32(0.1)
+        )
 
+    classes, corrected = _starting_classes(intensities, trusted, order), logs
+    for _ in range(settings.iterations):
+        members = classes * trusted
+        sizes = members.sum(1, keepdims=True) + np.float32(1e-6)
+        means = (members @ corrected)[:, None] / sizes
+        distances = (corrected - means) ** 2
+        precisions = 1 / (np.einsum("kn,kn->k", members, distances)[:, None] / sizes + 1e-5)
+        agreement = np.stack([brain.neighbours(row) for row in classes])
+        classes = np.stack(
+            _softmax(
+                *(
+                    settings.smoothness * agreement
+                    + (np.log(precisions) - precisions * distances) / 2
+                    + evidence
+                )
+            )
+        )
+        weights = classes * trusted * precisions
+        total = weights.sum(0)
+        corrected = logs - brain.smooth_mean(total * logs - means[:, 0] @ weights, total)
+
+    classes = name_classes(classes, intensities, contrast)
+    bone = ~trusted & (corrected < means.min() - 2 * precisions[means.argmin(), 0] ** -0.5)
+    classes[:, bone] = np.eye(3)[:, [TISSUES.index("CSF")]]
     probabilities = np.zeros((3, *mask.shape), np.float32)
-    probabilities[:, *box][:, inside] = name_classes(classes, intensities, contrast)
+    probabilities[:, *box][:, inside] = classes
     return probabilities
-OFFSET=0.01

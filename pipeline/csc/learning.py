@@ -32,7 +32,9 @@ def _crop_spectra(spectra: Array, shape: tuple[int, ...], size: tuple[int, ...])
     rows = fourier_matrix(np.fft.fftfreq(shape[0]), size, 0).conj().T / shape[0]
     columns = fourier_matrix(half, size, 1).conj().T * mirrored / shape[1]
     for axis, waves in enumerate((rows, columns)):
-        spectra = xp.moveaxis(xp.tensordot(xp.asarray(waves, dtype=spectra.dtype), spectra, (1, axis)), 0, axis)
+        spectra = xp.moveaxis(
+            xp.tensordot(xp.asarray(waves, dtype=spectra.dtype), spectra, (1, axis)), 0, axis
+        )
     return spectra.real
 
 

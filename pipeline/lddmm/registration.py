@@ -12,11 +12,14 @@ from ..primitives.interpolation import sample, slope
 from ..primitives.products import along_axes, transposed
 from ..volume import Volume, transform_points
 from .settings import RegistrationSettings
-from .shooting import Kernel, Shooter
+from .shooting import Kernel, Pullback, Shooter
 from .similarity import LocalCorrelation, SquaredDifference
+
+type Warp = Callable[[Array], tuple[Array, Pullback]]
 
 _EDGE_CONTRAST = 0.02  # The gradient, in brain means for each mm, below which the normal fades out.
 _FIRST_STEP_MM = 1.0
+_BARRIER = 20.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ class Space:
         self.grid = template.resized(np.maximum(2 * template.spacing, settings.velocity_mm) * shrink)
         self.kernel = Kernel(self.grid, settings.kernel_mm, settings.kernel_order)
         self.shooter = Shooter(self.grid, self.kernel, settings.time_steps)
-        splines = [separable.spline(*sizes) for sizes in zip(self.grid.shape, self.template.shape, strict=True)]
+        splines = [
+            separable.spline(*sizes) for sizes in zip(self.grid.shape, self.template.shape, strict=True)
+        ]
         self._splines = separable.placed(splines, template.data)
         self.scalar = settings.momentum == "scalar"
         self.momentum_grid = self.template if self.scalar else self.grid
@@ -73,43 +78,46 @@ class Space:
         linear = self.grid.affine * [1, 1, 1, 0]
         return self.template.holding(self.refined(transform_points(linear, nodes - self.shooter.identity)))
 
-    def warper(self, subject: Subject) -> Callable[[Array], tuple[Array, Callable[[Array], Array]]]:
-        """A function from a vector momentum to the subject in template space, and that function's adjoint."""
+    def warper(self, subject: Subject) -> Warp:
+        """A function from the ends of the geodesic to the subject in template space."""
         image = subject.image.holding(like(subject.image.data, self.template.data))
         image = image.padded().smoothed_for(float(self.template.spacing[0])).padded()
         to_voxels = np.linalg.solve(image.affine, subject.affine @ self.grid.affine)
         back = (to_voxels * [1, 1, 1, 0]).T
 
-        def warp(vector: Array) -> tuple[Array, Callable[[Array], Array]]:
-            nodes, from_nodes = self.shooter.shoot(vector)
+        def warp(nodes: Array) -> tuple[Array, Pullback]:
             points = self.refined(transform_points(to_voxels, nodes))
 
             def pullback(gradient: Array) -> Array:
-                forces = along_axes(slope(image.data[None], points, gradient[None]), transposed(self._splines))
-                return from_nodes(transform_points(back, forces))
+                forces = along_axes(
+                    slope(image.data[None], points, gradient[None]), transposed(self._splines)
+                )
+                return transform_points(back, forces)
 
             return sample(image.data[None], points)[0], pullback
 
         return warp
 
     def objective(self, subject: Subject) -> Objective:
-        """Mismatch plus regularisation · mean(m · K m), as a function of the momentum."""
+        """Mismatch + regularisation · mean(m · K m) + the barrier against folds, as a function of m."""
         warp, weight = self.warper(subject), self.settings.regularisation / self.grid.data.size
 
         def evaluate(momentum: Array) -> tuple[float, Callable[[], Array]]:
             vector = self.as_vector(momentum)
             velocity = self.kernel(vector)
-            warped, pullback = warp(vector)
-            mismatch, differentiate = self.similarity(warped)
+            nodes, from_nodes = self.shooter.shoot(vector)
+            warped, from_warped = warp(nodes)
+            mismatch, by_warped = self.similarity(warped)
+            crowding, by_nodes = self.shooter.crowding(nodes)
 
             def gradient() -> Array:
-                total = pullback(differentiate()) + 2 * weight * velocity
+                total = from_nodes(from_warped(by_warped()) + _BARRIER * by_nodes()) + 2 * weight * velocity
                 if self.scalar:
                     share = self.grid.data.size / self.template.data.size
                     return (self.refined(total) * self.normal).sum(0, keepdims=True) * share
                 return total
 
-            return mismatch + weight * inner(vector, velocity), gradient
+            return mismatch + weight * inner(vector, velocity) + _BARRIER * crowding, gradient
 
         return evaluate
 
@@ -125,7 +133,9 @@ class Space:
             value, gradient = objective(self.whitened(point, -1))
             return value, lambda: self.whitened(gradient(), -1)
 
-        return self.whitened(lbfgs(whitened_objective, self.whitened(momentum), iterations, _FIRST_STEP_MM)[0], -1)
+        return self.whitened(
+            lbfgs(whitened_objective, self.whitened(momentum), iterations, _FIRST_STEP_MM)[0], -1
+        )
 
 
 class Registration:
@@ -133,12 +143,16 @@ class Registration:
 
     def __init__(self, template: Volume, settings: RegistrationSettings) -> None:
         self.settings = settings
-        self.levels = [Space(template, settings, 2**level) for level in reversed(range(len(settings.iterations)))]
+        self.levels = [
+            Space(template, settings, 2**level) for level in reversed(range(len(settings.iterations)))
+        ]
         self.space = self.levels[-1]
 
     def __call__(self, subject: Subject) -> Array:
         """The subject's initial momentum."""
         momentum = self.levels[0].zero()
         for space, iterations in zip(self.levels, self.settings.iterations, strict=True):
-            momentum = space.optimise(subject, separable.resize(momentum, space.momentum_grid.shape), iterations)
+            momentum = space.optimise(
+                subject, separable.resize(momentum, space.momentum_grid.shape), iterations
+            )
         return momentum

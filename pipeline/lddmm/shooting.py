@@ -19,6 +19,7 @@ from ..volume import Volume, voxel_indices
 
 type Pullback = Callable[[Array], Array]
 
+_CROWDED = 0.4
 _FLATTEST = 0.02  # A smaller determinant is a fold, and must not overflow before it can be reported.
 
 
@@ -62,6 +63,12 @@ def _solve_rows(rows: list[Array] | list[list[Array]], right: Array) -> Array:
     return array_module(right).stack(solution).reshape(right.shape)
 
 
+def _cross(first: Array, second: Array) -> Array:
+    return array_module(first).stack(
+        [first[i - 2] * second[i - 1] - first[i - 1] * second[i - 2] for i in range(3)]
+    )
+
+
 class Shooter:
     """Shoots on ``grid``, whose data gives the device and precision.
 
@@ -72,29 +79,43 @@ class Shooter:
         self.grid, self.kernel, self.steps = grid, kernel, steps
         self.identity = voxel_indices(grid.shape, grid.data)
         self.spacing = like(grid.spacing, grid.data).reshape(3, 1, 1, 1)
-        matrices = separable.placed([separable.derivative(size) for size in grid.shape], grid.data)
-        self.derivatives = [[matrix, *[None] * (2 - axis)] for axis, matrix in enumerate(matrices)]
+        self.derivatives, self.edges = (
+            [
+                separable.placed([rule(size), *[None] * (2 - axis)], grid.data)
+                for axis, size in enumerate(grid.shape)
+            ]
+            for rule in (separable.derivative, separable.forward_difference)
+        )
 
     def _flow(self, field: Array) -> Array:
         """K, between momenta and velocities that are both counted in voxels."""
         return self.kernel(field) / self.spacing**2
 
-    def _carried(self, nodes: Array, momentum: Array) -> tuple[list[Array], Array]:
-        """The columns of Dφ, and the particles' momenta Dφ⁻ᵀ m₀."""
-        columns = [along_axes(nodes, derivative) for derivative in self.derivatives]
+    def _columns(self, nodes: Array, differences: list[list[Array]]) -> list[Array]:
+        """Dφ by finite differences. Across a single slice, φ is the identity."""
+        columns = [along_axes(nodes, difference) for difference in differences]
         for axis, size in enumerate(self.grid.shape):
             if size == 1:
                 columns[axis][axis] = 1
+        return columns
+
+    def _carried(self, nodes: Array, momentum: Array) -> tuple[list[Array], Array]:
+        """The columns of Dφ, and the particles' momenta Dφ⁻ᵀ m₀."""
+        columns = self._columns(nodes, self.derivatives)
         return columns, _solve_rows(columns, momentum)
 
-    def _velocity(self, nodes: Array, momentum: Array) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+    def _velocity(
+        self, nodes: Array, momentum: Array
+    ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
         """The particles' velocities, and the adjoint with respect to both arguments."""
         columns, carried = self._carried(nodes, momentum)
         field = self._flow(splat(carried, nodes, self.grid.shape))
 
         def pullback(gradient: Array) -> tuple[Array, Array]:
             dual = self._flow(splat(gradient, nodes, self.grid.shape))
-            by_momentum = _solve_rows([[column[i] for column in columns] for i in range(3)], sample(dual, nodes))
+            by_momentum = _solve_rows(
+                [[column[i] for column in columns] for i in range(3)], sample(dual, nodes)
+            )
             by_nodes = slope(field, nodes, gradient) + slope(dual, nodes, carried)
             for share, derivative in zip(by_momentum, self.derivatives, strict=True):
                 by_nodes -= along_axes(carried * share, transposed(derivative))
@@ -120,6 +141,20 @@ class Shooter:
             return total * self.spacing
 
         return nodes, pullback
+
+    def crowding(self, nodes: Array) -> tuple[float, Callable[[], Array]]:
+        """A barrier against folds that the grid is too coarse to rule out: mean((limit − det Dφ)₊²)."""
+        edges = self._columns(nodes, self.edges)
+        cofactors = [_cross(edges[axis - 2], edges[axis - 1]) for axis in range(3)]
+        shortfall = (_CROWDED - (edges[0] * cofactors[0]).sum(0)).clip(0, None)
+
+        def gradient() -> Array:
+            share = shortfall * (-2 / shortfall.size)
+            return sum(
+                along_axes(share * c, transposed(e)) for c, e in zip(cofactors, self.edges, strict=True)
+            )
+
+        return inner(shortfall, shortfall) / shortfall.size, gradient
 
     def energy(self, momentum: Array, time: float) -> float:
         """⟨m, K m⟩ at ``time`` along the geodesic. In exact arithmetic it is constant."""

@@ -30,7 +30,7 @@ def _correlation(
     mean: Array, square: Array, cross: Array, fixed_mean: Array, fixed_variance: Array, noise: Array
 ) -> tuple[Array, Array, Array, Array]:
     """From local means: the correlation, and its slopes for ``mean``, −2 · ``square`` and ``cross``."""
-    variance = abs(square - mean * mean) + noise
+    variance = np.abs(square - mean * mean) + noise
     covariance = cross - mean * fixed_mean
     scale = np.reciprocal(np.sqrt(variance * fixed_variance))
     value = covariance * scale

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import expm, logm
+from scipy.linalg import expm, logm, polar
 
 from ..anatomy.alignment import align_affine
 from ..backend import like, to_numpy
@@ -16,7 +16,9 @@ from .registration import Space, Subject
 
 _MARGIN_MM = 8.0
 _BRAIN_LEVEL = 0.2
-_LEAST_CORRELATION = 0.5
+_LEAST_CORRELATION = 0.4
+_LEAST_JACOBIAN = 0.01
+_SHARES = (1.0, 0.95, 0.9, 0.8, 0.7)
 
 
 def brain_of(template: Volume) -> np.ndarray:
@@ -44,12 +46,21 @@ def empty_template(points: np.ndarray, spacing: float, is_slice: bool) -> Volume
     return grid_around(np.floor(low / spacing) * spacing * flat, high * flat, spacing)
 
 
+def roughly_placed(image: Volume, mask: np.ndarray, pose: np.ndarray) -> Subject:
+    """The stripped brain, with its centre of mass at the origin and only the rotation of ``pose``."""
+    brain = image.holding(image.data * mask).cropped(bounding_box(mask))
+    affine = translation(brain.centroid())
+    affine[:3, :3] = polar(pose[:3, :3])[0]
+    return Subject(brain, affine)
+
+
 def first_template(subjects: Iterable[Subject], spacing: float, is_slice: bool) -> Volume:
     """The mean of roughly placed subjects, on a grid that fits it."""
     field = empty_template(np.array([[-120.0, 120], [-140, 140], [-120, 120]]), max(spacing, 2.0), is_slice)
     total, count = field.data, 0
-    for count, subject in enumerate(subjects, 1):  # noqa: B007
+    for subject in subjects:
         total = total + subject.image.smoothed_for(field.spacing[0]).onto(field, subject.affine).data
+        count += 1
     mean = field.holding(total / count)
     corners = np.array([(edge.start, edge.stop - 1) for edge in bounding_box(brain_of(mean))], np.float32)
     return mean.onto(empty_template(transform_points(mean.affine, corners), spacing, is_slice))
@@ -64,8 +75,13 @@ def place(template: Volume, brain: Volume, start: np.ndarray) -> Subject:
 
 @dataclass(frozen=True)
 class Mapped:
-    """A subject in template space. ``field`` and ``jacobian`` leave out the affine part."""
+    """A subject in template space. ``field`` and ``jacobian`` leave out the affine part.
 
+    ``momentum`` is the one that was shot: ``share`` of the one given.
+    """
+
+    momentum: np.ndarray
+    share: float
     field: Volume
     warped: Volume
     jacobian: Volume
@@ -73,23 +89,35 @@ class Mapped:
 
 
 def map_subject(space: Space, subject: Subject, momentum: np.ndarray) -> Mapped:
-    """Shoot ``momentum`` and judge the result. A map that folds, or misses the template, is refused."""
+    """Shoot ``momentum`` and judge the result, on the CPU.
+
+    A geodesic that folds the brain only near its end is stopped short. One that folds sooner, or that
+    misses the template, is refused.
+    """
     template = space.template.holding(to_numpy(space.template.data))
-    field = template.holding(to_numpy(space.displacement(like(momentum, space.template.data)).data))
-    image, brain = subject.image.smoothed_for(template.spacing[0]), brain_of(template)
-    warped, determinant = pull(image, field, subject.affine), jacobian(field)
-    scores = {
-        "correlation_before": correlation(template.data, image.onto(template, subject.affine).data, brain),
-        "correlation_after": correlation(template.data, warped.data, brain),
-        "jacobian_min": float(determinant.data[brain].min()),
-        "folded_voxels": int((~(determinant.data[brain | (warped.data > 0)] > 0)).sum()),
-    }
-    require(not scores["folded_voxels"], f"the registration folds at {scores['folded_voxels']} voxels of the brain")
-    require(
-        scores["correlation_after"] >= _LEAST_CORRELATION,
-        f"the registration failed: the warped brain's correlation with the template is {scores['correlation_after']:.2f}",
+    image, brain = subject.image.padded().smoothed_for(template.spacing[0]), brain_of(template)
+    for share in _SHARES:
+        field = template.holding(
+            to_numpy(space.displacement(like(share * momentum, space.template.data)).data)
+        )
+        warped, determinant = pull(image, field, subject.affine), jacobian(field)
+        folded = int((~(determinant.data[brain | (warped.data > 0)] > _LEAST_JACOBIAN)).sum())
+        if not folded:
+            break
+    require(not folded, f"the registration folds at {folded} voxels of the brain")
+    before, after = (
+        correlation(template.data, v.data, brain) for v in (image.onto(template, subject.affine), warped)
     )
-    return Mapped(field, warped, determinant, scores)
+    require(
+        after >= _LEAST_CORRELATION,
+        f"the registration failed: its correlation with the template is {after:.2f}",
+    )
+    scores = {
+        "correlation_before": before,
+        "correlation_after": after,
+        "jacobian_min": float(determinant.data[brain].min()),
+    }
+    return Mapped(share * momentum, share, field, warped, determinant, scores)
 
 
 def recentre(space: Space, mean: Volume, momentum: np.ndarray, stretch: np.ndarray) -> Volume:

@@ -127,7 +127,8 @@ def _overlap(patches: Array, origin: Pair, wrap: bool) -> Array:
     if not wrap:
         patches = xp.pad(patches, [(0, 0), (0, tall), (0, wide), (0, 0), (0, 0), (0, 0)])
     shifted = (
-        xp.roll(patches[:, :, :, y, x], (y - origin[0], x - origin[1]), (1, 2)) for y, x in np.ndindex(tall, wide)
+        xp.roll(patches[:, :, :, y, x], (y - origin[0], x - origin[1]), (1, 2))
+        for y, x in np.ndindex(tall, wide)
     )
     return sum(part[:, :height, :width] for part in shifted)
 
@@ -147,7 +148,9 @@ def _filter_gradient_fused(images: Array, maps: Array, size: Pair, origin: Pair,
                     at = (np.int64(share) * tall + tap) * span * filters
                     starts = (at, tap * line, (item * height + top) * width * filters)
                     sizes, map_steps = (span, filters, rows, width), (width * filters, filters)
-                    multiply(flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True)
+                    multiply(
+                        flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True
+                    )
 
 
 def _filter_gradient_cpu(images: Array, maps: Array, size: Pair) -> Array:

@@ -26,7 +26,16 @@ def _axis(position: float, size: int, stride: int) -> tuple[int, np.uint64, floa
 def _edges(field: Array, at: np.uint64, dx: np.uint64, dy: np.uint64, dz: np.uint64) -> tuple[float, ...]:
     """The cell's four edges along z: each one's start, and its rise."""
     a, b, c, d = field[at], field[at + dy], field[at + dx], field[at + dx + dy]
-    return a, b, c, d, field[at + dz] - a, field[at + dy + dz] - b, field[at + dx + dz] - c, field[at + dx + dy + dz] - d
+    return (
+        a,
+        b,
+        c,
+        d,
+        field[at + dz] - a,
+        field[at + dy + dz] - b,
+        field[at + dx + dz] - c,
+        field[at + dx + dy + dz] - d,
+    )
 
 
 @kernel
@@ -38,7 +47,9 @@ def _sample_fused(fields: Array, points: Array) -> Array:
             x, dx, fx, _ = _axis(points[0, i], nx, ny * nz)
             y, dy, fy, _ = _axis(points[1, i], ny, nz)
             z, dz, fz, _ = _axis(points[2, i], nz, 1)
-            a, b, c, d, da, db, dc, dd = _edges(flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz)
+            a, b, c, d, da, db, dc, dd = _edges(
+                flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz
+            )
             a, b, c, d = a + fz * da, b + fz * db, c + fz * dc, d + fz * dd
             near, far = a + fy * (b - a), c + fy * (d - c)
             out[channel, i] = near + fx * (far - near)
@@ -54,7 +65,9 @@ def _slope_fused(fields: Array, points: Array, weights: Array) -> Array:
             x, dx, fx, inside_x = _axis(points[0, i], nx, ny * nz)
             y, dy, fy, inside_y = _axis(points[1, i], ny, nz)
             z, dz, fz, inside_z = _axis(points[2, i], nz, 1)
-            a, b, c, d, da, db, dc, dd = _edges(flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz)
+            a, b, c, d, da, db, dc, dd = _edges(
+                flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz
+            )
             a, b, c, d = a + fz * da, b + fz * db, c + fz * dc, d + fz * dd
             near, far, weight = da + fy * (db - da), dc + fy * (dd - dc), weights[channel, i]
             out[0, i] += weight * inside_x * (c - a + fy * (d - c - b + a))

@@ -32,7 +32,9 @@ def _descend(gram: Array, size: int, slopes: Array, codes: Array, sparsity: floa
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def _solve_row(slopes: Array, gram: Array, sparsity: float, tolerance: float, codes: Array, small: Array) -> None:
+def _solve_row(
+    slopes: Array, gram: Array, sparsity: float, tolerance: float, codes: Array, small: Array
+) -> None:
     """Grow a working set by the atoms that would gain most, and solve on its small Gram matrix."""
     room, size, gained = len(small), 0, 0.0
     members, member = np.empty(room, np.int64), np.zeros(len(codes), np.bool_)

@@ -32,10 +32,14 @@ class Dictionaries:
     def __call__(self, patches: Array) -> Array:
         """Eq. 4: code the appearance, then decode D² W α¹."""
         gram, decoder = self._products
-        return matmul(solve_lasso(matmul(patches, self.appearance.T), gram, self.sparsity, LEARNING_TOLERANCE), decoder)
+        return matmul(
+            solve_lasso(matmul(patches, self.appearance.T), gram, self.sparsity, LEARNING_TOLERANCE), decoder
+        )
 
 
-def learn_cdl(appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator) -> Dictionaries:
+def learn_cdl(
+    appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator
+) -> Dictionaries:
     """One dictionary of stacked patches, so that both halves share their codes and W is the identity."""
     xp, split = array_module(appearance), appearance.shape[1]
     stacked = xp.concatenate([appearance, momentum], axis=1)
@@ -52,7 +56,9 @@ class SemiCoupledSolver:
     It starts from a dictionary of the appearance alone, and the momentum that each of its atoms predicts.
     """
 
-    def __init__(self, appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self, appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator
+    ) -> None:
         self.patches, self.settings, self.xp = (appearance, momentum), settings, array_module(appearance)
         self.sparsities = settings.appearance_sparsity, settings.momentum_sparsity
         atoms = learn_dictionary(appearance, settings.atoms, self.sparsities[0], settings.rounds, rng)
@@ -65,13 +71,20 @@ class SemiCoupledSolver:
     def _code(self, side: int, pull: Array, stiffness: Array) -> None:
         """A lasso whose quadratic part also has the coupling's linear (``pull``) and square terms."""
         atoms, weight = self.atoms[side], 2 * self.settings.coupling
-        correlations, gram = matmul(self.patches[side], atoms.T) + weight * pull, matmul(atoms, atoms.T) + weight * stiffness
+        correlations, gram = (
+            matmul(self.patches[side], atoms.T) + weight * pull,
+            matmul(atoms, atoms.T) + weight * stiffness,
+        )
         self.codes[side] = solve_lasso(correlations, gram, self.sparsities[side], LEARNING_TOLERANCE)
 
     def alternate(self) -> None:
-        self._code(1, matmul(self.codes[0], self.mapping), self.xp.eye(len(self.mapping), dtype=self.mapping.dtype))
+        self._code(
+            1, matmul(self.codes[0], self.mapping), self.xp.eye(len(self.mapping), dtype=self.mapping.dtype)
+        )
         self._code(0, matmul(self.codes[1], self.mapping.T), matmul(self.mapping, self.mapping.T))
-        self.atoms = [update_atoms(*block) for block in zip(self.atoms, self.patches, self.codes, strict=True)]
+        self.atoms = [
+            update_atoms(*block) for block in zip(self.atoms, self.patches, self.codes, strict=True)
+        ]
         self.mapping = ridge(self.codes[0], self.codes[1], self.settings.mapping_penalty)
 
     def objective(self) -> float:
@@ -79,13 +92,17 @@ class SemiCoupledSolver:
         gap = self.codes[1] - self.codes[0] @ self.mapping
         total = inner(gap, gap) + self.settings.mapping_penalty * inner(self.mapping, self.mapping)
         total *= self.settings.coupling
-        for atoms, patches, codes, sparsity in zip(self.atoms, self.patches, self.codes, self.sparsities, strict=True):
+        for atoms, patches, codes, sparsity in zip(
+            self.atoms, self.patches, self.codes, self.sparsities, strict=True
+        ):
             residual = patches - codes @ atoms
             total += inner(residual, residual) / 2 + sparsity * float(abs(codes).sum())
         return total
 
 
-def learn_scdl(appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator) -> Dictionaries:
+def learn_scdl(
+    appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator
+) -> Dictionaries:
     """Minimise Eq. 3. W is fitted last to the codes of Eq. 4, the only ones that prediction can have."""
     solver = SemiCoupledSolver(appearance, momentum, settings, rng)
     for _ in range(settings.rounds):

@@ -1,6 +1,7 @@
 """Hyperparameters of deformation prediction."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ..errors import require
 
@@ -9,12 +10,13 @@ from ..errors import require
 class PredictionSettings:
     """The cascade and its dictionaries. ``docs/settings.md`` explains each field."""
 
+    appearance: Literal["force", "difference"] = "force"
     stages: int = 8
-    atoms: int = 256
+    atoms: int = 128
     patch_2d: int = 7
     patch_3d: int = 4
-    stride_2d: int = 2
-    stride_3d: int = 2
+    stride_2d: int = 3
+    stride_3d: int = 3
     samples: int = 30_000
     rounds: int = 3
     appearance_sparsity: float = 0.05
@@ -25,6 +27,18 @@ class PredictionSettings:
     fewest_subjects: int = 5
 
     def __post_init__(self) -> None:
-        for name in "atoms patch_2d patch_3d stride_2d stride_3d samples rounds coupling mapping_penalty".split():
+        for name in [
+            "atoms",
+            "patch_2d",
+            "patch_3d",
+            "stride_2d",
+            "stride_3d",
+            "samples",
+            "rounds",
+            "coupling",
+            "mapping_penalty",
+        ]:
             require(getattr(self, name) > 0, f"{name} must be above 0")
-        require(self.stride_2d <= self.patch_2d and self.stride_3d <= self.patch_3d, "a stride exceeds its patch")
+        require(
+            self.stride_2d <= self.patch_2d and self.stride_3d <= self.patch_3d, "a stride exceeds its patch"
+        )

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import separable
+from ..anatomy.regions import OUTSIDE
 from ..backend import device_module, to_numpy
 from ..volume import Volume, bounding_box
 from .network import Network, Weights
 from .settings import SynthesisSettings
-from .slicing import OUTSIDE, as_channels, at_resolution, from_stack, neighbours, to_stack
+from .slicing import brain_centre, from_stack, neighbours, network_input, region_box, slice_stack, to_stack
 
 _MARGIN = 4
 
 
-def apply_network(weights: Weights, sources: Volume, settings: SynthesisSettings, device: str = "cpu") -> np.ndarray:
-    """Targets (channels, x, y, z) for sources at the model's resolution. Empty background is skipped.
+def apply_network(
+    weights: Weights, sources: Volume, settings: SynthesisSettings, device: str = "cpu"
+) -> np.ndarray:
+    """Targets (channels, x, y, z) for the result of `slice_stack`. Empty background is skipped.
 
     Each pass predicts a slab of slices. Overlapping slabs are averaged, which leaves no stripes, and
     so are the image's result and its mirror image's.
@@ -25,11 +28,12 @@ def apply_network(weights: Weights, sources: Volume, settings: SynthesisSettings
     contrasts = weights["target.0.filters"].shape[2] // (settings.depth * settings.strides[0] ** 2)
     total, counts = np.zeros((*stack.shape[:3], contrasts), np.float32), np.zeros(len(stack), np.float32)
     shares = 1 + settings.context_slices - abs(np.arange(settings.depth) - settings.context_slices)
-    filled, stride = sources.data.any(0), settings.total_stride
+    filled, stride, centre = sources.data[-1] > OUTSIDE, settings.total_stride, brain_centre(stack)
     slabs = neighbours(np.arange(len(stack)), len(stack), sources.spacing[2], settings)
     for slab in slabs[filled.any((0, 1))[slabs].any(1)]:
         x, y = bounding_box(filled[:, :, slab].any(2), _MARGIN)
-        images = as_channels(stack[None, slab, x, y])
+        corner = np.array([x.start, y.start, slab[settings.context_slices]]) - centre
+        images = network_input(stack[None, slab, x, y], corner[None], sources.spacing[None])
         height, width = images.shape[1:3]
         padded = xp.pad(xp.asarray(images), [(0, 0), (0, -height % stride), (0, -width % stride), (0, 0)])
         made = network.synthesize(xp.concatenate([padded, padded[:, ::-1]]))
@@ -49,11 +53,8 @@ def synthesize(
     device: str = "cpu",
 ) -> Volume:
     """The target on the sources' grid, zero outside ``region``. All have a mean of about 1 in the brain."""
-    covered = region > OUTSIDE
-    box = bounding_box(covered, np.array([_MARGIN, _MARGIN, 0]))
-    channels = sources[0].holding(np.stack([source.data * covered for source in sources])).cropped(box)
-    resized = at_resolution(channels, pixel_mm)
-    resized = resized.holding(resized.data * (resized.data > 1e-3))  # Splines ring far into the background.
+    covered, box = region > OUTSIDE, region_box(region)
+    stack = slice_stack(sources, sources[0].holding(region), pixel_mm)
     made = np.zeros(covered.shape, np.float32)
-    made[box] = separable.resize(apply_network(weights, resized, settings, device)[0], channels.shape)
+    made[box] = separable.resize(apply_network(weights, stack, settings, device)[0], made[box].shape)
     return sources[0].holding(made.clip(0) * covered)

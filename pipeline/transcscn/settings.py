@@ -10,9 +10,9 @@ from ..errors import require
 class SynthesisSettings:
     """The network, its objective and its training. ``docs/settings.md`` explains each field."""
 
-    filters: tuple[int, ...] = (32, 32, 32, 64, 64, 64, 64, 64)
-    strides: tuple[int, ...] = (1, 2, 1, 2, 1, 2, 1, 1)
-    context_slices: int = 2
+    filters: tuple[int, ...] = (32, 32, 32, 64, 64)
+    strides: tuple[int, ...] = (1, 2, 1, 2, 1)
+    context_slices: int = 1
     context_mm: float = 3.0
     finest_pixel_mm: float = 1.0
 
@@ -27,15 +27,15 @@ class SynthesisSettings:
     subspace_weight: float = 0.0
 
     pretraining_rounds: int = 5
-    steps: int = 3000
+    steps: int = 6000
     epochs: int = 0
-    batch_size: int = 8
-    crop: int = 64
-    learning_rate: float = 0.005
+    batch_size: int = 32
+    crop: int = 32
+    learning_rate: float = 0.003
     augmentation: float = 1.0
 
     few_pairs: int = 6
-    matching_rounds: int = 2
+    matching_rounds: int = 1
     partners: int = 2
 
     def __post_init__(self) -> None:

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from ..anatomy.regions import BRAIN, OUTSIDE
 from ..store import Loader
 from ..volume import Volume, bounding_box
 from .settings import SynthesisSettings
 
-OUTSIDE, HEAD, BRAIN = 0, 1, 2
-"""The values of a region map."""
-
 _PIXEL_TOLERANCE = 0.1
+_BRAIN_RADIUS_MM = 80
 _HEAD_WEIGHT = 0.25
 _STRIPPED_SHARE = 0.2
 
@@ -34,12 +34,17 @@ def from_stack(stack: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(stack.transpose(3, 1, 2, 0))
 
 
+def region_box(region: np.ndarray) -> tuple[slice, ...]:
+    return bounding_box(region > OUTSIDE, np.array([4, 4, 0]))
+
+
 def slice_stack(images: Sequence[Volume], region: Volume, pixel_mm: float) -> Volume:
     """Aligned images and their region map as the channels of one volume, cropped to the region."""
+    box = region_box(region.data)
+    region = region.cropped(box)
     covered = region.data > OUTSIDE
-    layers = [*(image.data * covered for image in images), covered, region.data == BRAIN]
-    box = bounding_box(covered, np.array([4, 4, 0]))
-    resized = at_resolution(region.holding(np.stack(layers, dtype=np.float32)).cropped(box), pixel_mm)
+    layers = [*(image.data[box] * covered for image in images), covered, region.data == BRAIN]
+    resized = at_resolution(region.holding(np.stack(layers, dtype=np.float32)), pixel_mm)
     labels = (resized.data[-2:] > 0.5).sum(0, keepdims=True)
     return resized.holding(np.concatenate([resized.data[:-2].clip(0), labels], dtype=np.float32))
 
@@ -53,7 +58,27 @@ def neighbours(centres: np.ndarray, count: int, slice_mm: float, settings: Synth
 def as_channels(slabs: np.ndarray) -> np.ndarray:
     """(count, depth, x, y, contrasts) as (count, x, y, depth · contrasts)."""
     count, _, height, width, _ = slabs.shape
-    return np.ascontiguousarray(slabs.transpose(0, 2, 3, 1, 4)).reshape(count, height, width, -1)
+    return slabs.transpose(0, 2, 3, 1, 4).copy().reshape(count, height, width, -1)
+
+
+def brain_centre(stack: np.ndarray) -> np.ndarray:
+    """The brain's centre (x, y, z) in a stack's voxels."""
+    return np.roll(np.argwhere(stack[:, ::2, ::2, -1] == BRAIN).mean(0) * [1, 2, 2], -1)
+
+
+def network_input(slabs: np.ndarray, corners: np.ndarray, spacings: np.ndarray) -> np.ndarray:
+    """Slabs of sources and region as channels, plus each pixel's place: from the midline, forwards and up.
+
+    ``corners`` are the slabs' first pixels, in voxels from the brain's centre.
+    """
+    count, depth, height, width, _ = slabs.shape
+    pixels = np.indices((height, width, 1), np.float32)[..., 0].transpose(1, 2, 0)
+    corners, scales = (
+        rows.astype(np.float32).reshape(count, 1, 1, 3) for rows in (corners, spacings / _BRAIN_RADIUS_MM)
+    )
+    places = (pixels + corners) * scales * (slabs[:, depth // 2, ..., -1:] > OUTSIDE)
+    places[..., 0] = abs(places[..., 0])
+    return np.concatenate([as_channels(slabs[..., :-1]), places], axis=3)
 
 
 @dataclass(frozen=True)
@@ -63,12 +88,23 @@ class Example:
     load: Loader
     affine: np.ndarray
 
-    @property
-    def slice_mm(self) -> float:
-        return float(np.linalg.norm(self.affine[:3, 2]))
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        return brain_centre(self.load())
 
     def volume(self) -> Volume:
         return Volume(from_stack(self.load()), self.affine)
+
+
+def example_of(images: Sequence[Volume], region: np.ndarray, pixel_mm: float) -> Example:
+    """An example held in memory, from aligned images with mean 1 in the brain and their region map."""
+    sliced = slice_stack(images, images[0].holding(region), pixel_mm)
+    stack = to_stack(sliced.data)
+    return Example(lambda: stack, sliced.affine)
 
 
 @dataclass(frozen=True)
@@ -80,8 +116,10 @@ class Batch:
     weights: np.ndarray
 
 
-def _crop(example: Example, settings: SynthesisSettings, rng: np.random.Generator) -> np.ndarray:
-    """A slab around a random voxel of the region: (depth, crop, crop, channels)."""
+def _crop(
+    example: Example, settings: SynthesisSettings, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A slab (depth, crop, crop, channels) around a random voxel of the region, and its corner."""
     stack = example.load()
     centres = rng.integers(stack.shape[:3], size=(32, 3))
     z, *centre = centres[np.argmax(stack[*centres.T, -1] > OUTSIDE)]
@@ -89,11 +127,11 @@ def _crop(example: Example, settings: SynthesisSettings, rng: np.random.Generato
         int(np.clip(at - settings.crop // 2, 0, max(size - settings.crop, 0)))
         for at, size in zip(centre, stack.shape[1:3], strict=True)
     )
-    slices = neighbours(np.array(z), len(stack), example.slice_mm, settings)
+    slices = neighbours(np.array(z), len(stack), example.spacing[2], settings)
     part = stack[slices, x : x + settings.crop, y : y + settings.crop]
     slab = np.zeros((settings.depth, settings.crop, settings.crop, stack.shape[3]), np.float32)
     slab[:, : part.shape[1], : part.shape[2]] = part
-    return slab
+    return slab, np.array([x, y, z]) - example.centre
 
 
 def _vary_scanner(sources: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
@@ -113,18 +151,21 @@ def draw_batch(
     augment: bool = True,
 ) -> Batch:
     """Random crops of examples whose first ``sources`` channels are the network's input."""
-    slabs = []
-    for index in rng.integers(len(examples), size=settings.batch_size):
-        slab = _crop(examples[index], settings, rng)
-        if augment:
-            if rng.random() < _STRIPPED_SHARE:  # A model of whole heads also learns stripped ones.
-                slab *= slab[..., -1:] == BRAIN
-            slab = np.flip(slab, tuple(np.flatnonzero(rng.random(3) < 0.5)))
-            slab = slab.swapaxes(1, 2) if rng.random() < 0.5 else slab
-        slabs.append(slab)
-    crops = np.stack(slabs)
-    inputs, targets, region = crops[..., :sources], crops[..., sources:-1], crops[..., -1:]
+    chosen = [examples[index] for index in rng.integers(len(examples), size=settings.batch_size)]
+    slabs, corners = (np.stack(part) for part in zip(*(_crop(e, settings, rng) for e in chosen), strict=True))
     if augment:
-        inputs = _vary_scanner(inputs, settings.augmentation, rng)
+        stripped = (
+            rng.random(len(slabs)) < _STRIPPED_SHARE
+        )  # A model of whole heads also learns stripped ones.
+        slabs[stripped] *= slabs[stripped, ..., -1:] == BRAIN
+        slabs[..., :sources] = _vary_scanner(slabs[..., :sources], settings.augmentation, rng)
+    targets, region = slabs[..., sources:-1], slabs[..., -1:]
+    inputs = network_input(slabs[..., [*range(sources), -1]], corners, np.stack([e.spacing for e in chosen]))
     weights = (region > OUTSIDE) * np.float32(_HEAD_WEIGHT) + (region == BRAIN) * np.float32(1 - _HEAD_WEIGHT)
-    return Batch(as_channels(inputs), as_channels(targets), as_channels(np.broadcast_to(weights, targets.shape)))
+    crops = inputs, as_channels(targets), as_channels(np.broadcast_to(weights, targets.shape))
+    if (
+        augment
+    ):  # Only left and right are exchanged: contrasts are offset in ways that other turns would hide.
+        for part in crops:
+            part[::2] = part[::2, ::-1]
+    return Batch(*crops)

@@ -1,0 +1,61 @@
+"""The ``sparsebrain`` command."""
+
+import importlib
+import logging
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from ..pipeline.errors import InputError, require
+from . import machine
+from .parser import build_parser
+
+log = logging.getLogger("sparsebrain")
+
+SOME_FAILED, USAGE, INTERRUPTED = 1, 2, 130
+
+
+def _check_folders(options: Namespace) -> None:
+    bids = options.bids_dir
+    require(bids.is_dir(), f"{bids}: is not a folder")
+    for folder in (options.output_dir, options.work_dir):
+        require(
+            not folder.is_relative_to(bids) or folder.parent.is_relative_to(bids / "derivatives"),
+            f"{folder}: lies in the raw data; choose a folder outside it, or one under {bids / 'derivatives'}",
+        )
+
+
+def _start_logging() -> None:
+    if not log.handlers:
+        log.addHandler(logging.StreamHandler(sys.stderr))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one level, and return the exit code."""
+    options = build_parser().parse_args(arguments)
+    options.work_dir = options.work_dir or options.output_dir / "work"
+    _start_logging()
+    try:
+        _check_folders(options)
+        machine.prepare(options)
+        level = importlib.import_module(
+            f".{options.analysis_level}", __package__
+        )  # Only now: it takes seconds.
+        return 0 if level.run(options) else SOME_FAILED
+    except InputError as error:
+        log.error("sparsebrain: error: %s", error)
+        return USAGE
+    except OSError as error:
+        log.error("sparsebrain: error: %s", error)
+        return SOME_FAILED
+    except KeyboardInterrupt:
+        log.error("sparsebrain: interrupted; run the same command again to resume")
+        return INTERRUPTED
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As SLURM sends at a time limit.
+    sys.exit(run())

@@ -1,0 +1,95 @@
+"""What this job may use: cores, memory, caches and a GPU."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from argparse import Namespace
+from importlib.util import find_spec
+from math import ceil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+from ..pipeline.errors import require
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_PROBE = "import cupy; a = cupy.arange(4, dtype='f').reshape(2, 2); assert float((a @ a + 1).sum()) == 26"
+_scratch: list[TemporaryDirectory] = []
+
+
+def _limits(name: str) -> list[list[int]]:
+    """The numbers in a control group's file, for this process's group and each one above it."""
+    own = Path("/proc/self/cgroup")
+    group = Path(own.read_text().strip().rpartition(":")[2].lstrip("/") if own.exists() else "")
+    files = (_CGROUPS / folder / name for folder in (group, *group.parents))
+    rows = (file.read_text().split() for file in files if os.access(file, os.R_OK))
+    return [list(map(int, row)) for row in rows if row and row[0].isdecimal()]
+
+
+def granted_cores() -> int:
+    """The fewest that affinity, control groups and SLURM allow."""
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    version_1 = [
+        q + p for q, p in zip(_limits("cpu/cpu.cfs_quota_us"), _limits("cpu/cpu.cfs_period_us"), strict=False)
+    ]
+    counts += [ceil(quota / period) for quota, period in _limits("cpu.max") + version_1]
+    return min(*counts, int(os.environ.get("SLURM_CPUS_PER_TASK") or counts[0]))
+
+
+def granted_gigabytes() -> float:
+    limits = [row[0] for row in _limits("memory.max") + _limits("memory/memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *limits]) / 2**30
+
+
+def choose_device(wanted: str) -> tuple[str, str]:
+    """The device, and why. A broken driver can crash a process, so a real kernel is tried in another."""
+    if wanted == "cpu":
+        return "cpu", "as asked"
+    obstacle = "CuPy is not installed"
+    if find_spec("cupy"):
+        try:
+            probe = subprocess.run(
+                [sys.executable, "-c", _PROBE], capture_output=True, text=True, timeout=120
+            )
+            if probe.returncode == 0:
+                return "cuda", "a test kernel ran on the GPU"
+            obstacle = "CuPy cannot run: " + (probe.stderr.strip().splitlines() or ["it crashed"])[-1]
+        except subprocess.TimeoutExpired:
+            obstacle = "the GPU does not answer"
+    require(wanted == "auto", f"--device cuda: {obstacle}")
+    return "cpu", obstacle
+
+
+def _is_writable(folder: Path) -> bool:
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    return existing.is_dir() and os.access(existing, os.W_OK)
+
+
+def prepare(options: Namespace) -> None:
+    """Fill in the options that the machine decides, and set what libraries read when they are imported."""
+    options.nprocs = options.nprocs or granted_cores()
+    options.mem = options.mem or 0.9 * granted_gigabytes()
+    os.environ.setdefault("NUMBA_NUM_THREADS", str(max(options.nprocs, options.omp_nthreads or 1)))
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ.setdefault(
+        "GOMP_SPINCOUNT", "10000"
+    )  # Idle threads soon yield, as other jobs may share the cores.
+    if not _is_writable(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")):
+        if options.dry_run:
+            _scratch.append(TemporaryDirectory())
+        cache = Path(_scratch[-1].name) if options.dry_run else options.work_dir / "cache"
+        os.environ["XDG_CACHE_HOME"] = str(cache)
+        os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
+        os.environ.setdefault("CUPY_CACHE_DIR", str(cache / "cupy"))
+
+
+def worker_context() -> multiprocessing.context.BaseContext:
+    """Workers fork from a clean server, which CUDA survives, and which imports the steps only once."""
+    if sys.platform == "win32":
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(
+        ["sparsebrain.workflows.participant", "sparsebrain.workflows.training"]
+    )
+    return multiprocessing.get_context("forkserver")

@@ -1,0 +1,166 @@
+"""The command line's options. Nothing heavy is imported here, so that ``--help`` is quick."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from ..pipeline.contrasts import CONTRASTS
+
+_MEGABYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def _derivatives(text: str) -> Path:
+    """A folder, which fMRIPrep's users may give as NAME=FOLDER."""
+    return _path(text if Path(text).exists() else text.partition("=")[2] or text)
+
+
+def _contrast(text: str) -> str:
+    name = "PDw" if text == "PD" else text
+    if name not in CONTRASTS:
+        raise ArgumentTypeError(f"unknown contrast {text!r}; choose from {', '.join(CONTRASTS)}")
+    return name
+
+
+def _task(text: str) -> tuple[tuple[str, ...], str]:
+    if text.count(":") != 1:
+        raise ArgumentTypeError(f"{text!r} is not SOURCE[+SOURCE]:TARGET, such as T1w:T2w")
+    *sources, target = map(_contrast, [*text.split(":")[0].split("+"), text.split(":")[1]])
+    if len({*sources, target}) <= len(sources):
+        raise ArgumentTypeError(f"{text!r} names a contrast twice")
+    return tuple(sources), target
+
+
+def _label(prefix: str) -> Callable[[str], str]:
+    return lambda text: text.strip().removeprefix(prefix)  # A list saved on Windows leaves a carriage return.
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
+        return int(text)
+
+    return convert
+
+
+def _gigabytes(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)B?", text.upper())
+    if not match or float(match[1]) * _MEGABYTES[match[2]] < 100:
+        raise ArgumentTypeError(f"{text!r} is not a usable amount of memory, such as 8000 (MB) or 8G")
+    return float(match[1]) * _MEGABYTES[match[2]] / 1024
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="sparsebrain",
+        usage="%(prog)s BIDS OUT {train,participant,group} [options]",
+        description="Learn from a study's own brain MRI to synthesize missing contrasts, and to predict each "
+        "subject's deformation to a study template.",
+    )
+    add = parser.add_argument
+    add("bids_dir", metavar="BIDS", type=_path, help="the raw BIDS data set; it is only read")
+    add("output_dir", metavar="OUT", type=_path, help="the folder for derivatives, models and reports")
+    add(
+        "analysis_level",
+        choices=["train", "participant", "group"],
+        help="learn models, apply them, or gather the results",
+    )
+    add("--version", action="version", version=f"sparsebrain {version('sparsebrain')}")
+
+    add = parser.add_argument_group("what to do (by default, train plans from the data)").add_argument
+    add(
+        "--synthesize",
+        nargs="+",
+        action="extend",
+        type=_task,
+        metavar="TASK",
+        help="tasks such as T1w:T2w or T1w+T2w:FLAIR",
+    )
+    add("--register", type=_contrast, metavar="CONTRAST", help="the template's contrast")
+    add(
+        "--pairing",
+        choices=["auto", "unpaired"],
+        default="auto",
+        help="unpaired never lets a subject give both contrasts",
+    )
+    add(
+        "--deformation",
+        choices=["predict", "refine", "optimize"],
+        default="refine",
+        help="SCDL alone, SCDL and then a few LDDMM iterations (default), or LDDMM from zero",
+    )
+    add(
+        "--segmenter",
+        choices=["auto", "fsl", "builtin"],
+        default="auto",
+        help="auto takes FSL FAST where it is installed",
+    )
+    add("--models", type=_path, metavar="DIR", help="the models to apply (default: OUT/models)")
+    add("--overwrite", action="store_true", help="let train replace a different model of the same name")
+    add("--dry-run", action="store_true", help="print the plan and stop")
+
+    add = parser.add_argument_group("which data").add_argument
+    labels = {"nargs": "+", "action": "extend", "metavar": "LABEL"}
+    add("--participant-label", "--participant_label", type=_label("sub-"), help="subjects to use", **labels)  # type: ignore[arg-type]
+    add("--session-label", type=_label("ses-"), help="sessions to use", **labels)  # type: ignore[arg-type]
+    add(
+        "--bids-filter-file",
+        type=_path,
+        metavar="FILE",
+        help="JSON with the entities wanted of each contrast",
+    )
+    add(
+        "-d",
+        "--derivatives",
+        nargs="+",
+        action="extend",
+        type=_derivatives,
+        metavar="DIR",
+        help="data sets with your own brain masks",
+    )
+    add(
+        "--skip-bids-validation",
+        "--skip_bids_validation",
+        action="store_true",
+        help="do not ask for a dataset_description.json",
+    )
+
+    add = parser.add_argument_group("hyperparameters").add_argument
+    add(
+        "--preset",
+        choices=["quick", "default", "paper"],
+        default="default",
+        help="a named set of hyperparameters",
+    )
+    add("--config", type=_path, metavar="FILE", help="a TOML file that overrides any of the preset's values")
+    add(
+        "--random-seed", type=_whole(0), default=0, metavar="N", help="seeds splits and training (default: 0)"
+    )
+
+    add = parser.add_argument_group("how to run").add_argument
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="auto takes a GPU if one works")
+    add(
+        "--nprocs",
+        "--n_cpus",
+        "--n-cpus",
+        type=_whole(1),
+        metavar="N",
+        help="cores in all (default: those granted)",
+    )
+    add("--omp-nthreads", type=_whole(1), metavar="N", help="most cores for one step")
+    add(
+        "--mem", "--mem-mb", "--mem_mb", type=_gigabytes, metavar="SIZE", help="memory in all, in MB or as 8G"
+    )
+    add("-w", "--work-dir", type=_path, metavar="DIR", help="for intermediate files (default: OUT/work)")
+    add("--use-plugin", type=_path, metavar="FILE", help="YAML with a Nipype plugin and its plugin_args")
+    add("--stop-on-first-crash", action="store_true", help="stop at the first failure")
+    add("--write-graph", action="store_true", help="write each workflow's graph into OUT/logs")
+    add("--notrack", action="store_true", help="accepted for compatibility; nothing is ever sent")
+    add("-v", "--verbose", action="count", default=0, help="show Nipype's own log; twice for more")
+    return parser

@@ -1,0 +1,112 @@
+"""The group report's figures, each as a data URI so that the report is one file."""
+
+import base64
+from io import BytesIO
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ...interfaces.models import Model
+from ...pipeline.lddmm.template import brain_of
+from ..table import COLUMNS
+
+_SPLIT_COLOURS = {"training": "#a0a7b0", "validation": "#e69f00", "test": "#0b63b6"}
+_TILES = 32
+
+
+def _panels(count: int, height: float = 3.0) -> tuple[Figure, np.ndarray]:
+    figure = Figure((min(3.7 * count, 11), height), layout="constrained")
+    return figure, figure.subplots(1, count, squeeze=False)[0]
+
+
+def _embedded(figure: Figure) -> str:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(buffer := BytesIO(), format="png", dpi=100)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _show_tiles(axes: Axes, tiles: np.ndarray, title: str) -> None:
+    """Small signed images (count, x, y), eight to a row."""
+    tiles = tiles[:_TILES] / (abs(tiles[:_TILES]).max((1, 2), keepdims=True) + 1e-12)
+    tiles = np.pad(tiles, [(0, -len(tiles) % 8), (0, 1), (0, 1)], constant_values=np.nan)
+    axes.imshow(
+        np.vstack([np.hstack(tiles[row : row + 8]) for row in range(0, len(tiles), 8)]),
+        "RdBu_r",
+        vmin=-1,
+        vmax=1,
+    )
+    axes.set_title(title, fontsize=10)
+    axes.set_axis_off()
+
+
+def synthesis_model(model: Model) -> str:
+    """The training curves, and the first layer's filters on the middle slice of the first contrast."""
+    figure, (curves, *filters) = _panels(3)
+    steps, loss, validation = model.arrays["curve"].T
+    curves.plot(steps, loss, ".-", color=_SPLIT_COLOURS["training"], label="training loss")
+    if np.isfinite(validation).any():
+        curves.plot(steps, validation, ".-", color=_SPLIT_COLOURS["validation"], label="validation error")
+        curves.plot(steps[np.argmin(validation)], validation.min(), "ko", fillstyle="none", label="chosen")
+    curves.set(xlabel="step", ylim=(0, None))
+    curves.legend(frameon=False)
+    middle = model.settings("synthesis").context_slices
+    for axes, domain, count in zip(
+        filters, ("source", "target"), (len(model.about["sources"]), 1), strict=True
+    ):
+        bank = model.arrays[f"network/{domain}.0.filters"][:, :, middle * count]
+        _show_tiles(axes, bank.transpose(2, 0, 1), f"{domain} filters, first layer")
+    return _embedded(figure)
+
+
+def template(model: Model) -> str:
+    image = model.template
+    centre, planes = np.argwhere(brain_of(image)).mean(0).astype(int), (2,) if image.is_slice else (2, 1, 0)
+    figure, panels = _panels(len(planes), 3.4)
+    for axes, axis in zip(panels, planes, strict=True):
+        index = min(centre[axis] + round(8 / image.spacing[axis]), image.shape[axis] - 1)
+        axes.imshow(np.rot90(image.data.take(index, axis)), "gray", interpolation="bilinear")
+        axes.set_axis_off()
+    figure.set_facecolor("black")
+    return _embedded(figure)
+
+
+def atoms(model: Model) -> str:
+    """The first stage's atoms: their first channel, and in 3D their middle plane."""
+    settings, (figure, panels) = model.settings("prediction"), _panels(2, 2.2)
+    shape = (settings.patch_2d, settings.patch_2d, 1) if model.template.is_slice else (settings.patch_3d,) * 3
+    for axes, name in zip(panels, ("appearance", "momentum"), strict=True):
+        bank = model.arrays[f"stage/0/{name}"]
+        _show_tiles(
+            axes, bank.reshape(len(bank), -1, *shape)[:, 0, :, :, shape[2] // 2], f"{name} atoms, first stage"
+        )
+    return _embedded(figure)
+
+
+def distributions(rows: pd.DataFrame, metrics: list[str]) -> str:
+    """A dot for each session, by method, coloured by what its subject was to the model."""
+    figure, panels = _panels(len(metrics), 2.6)
+    methods = sorted(rows.method.unique())
+    places = rows.method.map(methods.index) + np.random.default_rng(0).uniform(-0.18, 0.18, len(rows))
+    for axes, metric in zip(panels, metrics, strict=True):
+        for split, colour in _SPLIT_COLOURS.items():
+            if (chosen := rows.split == split).any():
+                axes.plot(
+                    places[chosen],
+                    rows[metric][chosen],
+                    "o",
+                    color=colour,
+                    markersize=4,
+                    alpha=0.8,
+                    label=split,
+                )
+        axes.set(
+            xticks=range(len(methods)),
+            xticklabels=methods,
+            xlim=(-0.6, len(methods) - 0.4),
+            title=COLUMNS[metric]["LongName"],
+        )
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return _embedded(figure)

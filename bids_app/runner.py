@@ -1,0 +1,179 @@
+"""Running workflows under a Nipype plugin, and gathering what each one did."""
+
+import logging
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from filelock import FileLock, Timeout
+from nipype.pipeline import plugins
+
+from ..interfaces.base import CAUSE_FILE
+from ..interfaces.files import digest, file_digest
+from ..pipeline.errors import InputError, require
+from ..workflows.wiring import Workflow
+from .workers import WatchfulPlugin, Workers, set_nipype_logging
+
+log = logging.getLogger("sparsebrain")
+
+_MOST_THREADS = 8
+
+
+@dataclass
+class Outcome:
+    """What one workflow did: each finished step's outputs by its path of names, and why others failed."""
+
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+    def gathered(self, name: str) -> list[Any]:
+        """One output of all the steps, in an order that does not depend on which ran first."""
+        values = (self.outputs[step].get(name) for step in sorted(self.outputs))
+        return [
+            item
+            for value in values
+            if value
+            for item in (value if isinstance(value, list) else [value])
+            if item
+        ]
+
+
+@cache
+def code_digest() -> str:
+    """Changes with any of sparsebrain's code, so that nothing cached by other code is reused."""
+    from .. import interfaces, pipeline, workflows
+
+    files = (
+        path
+        for package in (interfaces, pipeline, workflows)
+        for path in sorted(Path(package.__path__[0]).rglob("*.py"))
+    )
+    return digest([file_digest(path) for path in files])
+
+
+def read_plugin(path: Path | None) -> tuple[str, dict[str, Any]]:
+    if path is None:
+        return "MultiProc", {}
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{path}: cannot be read as YAML: {' '.join(str(error).split())}") from error
+    require(
+        isinstance(content, dict) and "plugin" in content,
+        f"{path}: must name a plugin, as in `plugin: SLURM`",
+    )
+    name, arguments = str(content["plugin"]), content.get("plugin_args") or {}
+    require(isinstance(arguments, dict), f"{path}: plugin_args must be a mapping")
+    require(hasattr(plugins, f"{name}Plugin"), f"{path}: Nipype has no plugin {name!r}")
+    require(
+        not issubclass(getattr(plugins, f"{name}Plugin"), plugins.base.GraphPluginBase),
+        f"{path}: {name} returns before its jobs have run; use a plugin that waits, such as SLURM",
+    )
+    return name, arguments
+
+
+class Runner:
+    """One run's plugin, workers and work folder. That folder is this data set's and this code's alone."""
+
+    def __init__(self, options: Namespace) -> None:
+        self.options = options
+        self.plugin, self.arguments = read_plugin(options.use_plugin)
+        self.folder = options.work_dir / digest(options.bids_dir, code_digest())
+        self.workers: Workers | None = None
+        set_nipype_logging(options.verbose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if self.workers:
+            self.workers.stop(at_once=error is not None)
+
+    @property
+    def is_local(self) -> bool:
+        return self.plugin in ("MultiProc", "LegacyMultiProc", "Linear")
+
+    def threads(self, jobs: int = 1) -> int:
+        """The cores for one step, when that many like it can run at once."""
+        if not self.is_local:
+            return self.options.omp_nthreads or 1
+        return min(self.options.omp_nthreads or _MOST_THREADS, max(self.options.nprocs // jobs, 1))
+
+    def batches(self, subjects: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Nipype's scheduler slows with the size of its graph, so subjects go through a few at a time."""
+        size = 4 * self.options.nprocs if self.is_local else 100
+        return (subjects[first : first + size] for first in range(0, len(subjects), size))
+
+    @contextmanager
+    def locked(self, names: Iterable[str]) -> Iterator[None]:
+        """Keep other jobs off these subjects or models. Locks are taken in order, and end with their process."""
+        with ExitStack() as held:
+            for name in sorted(names):
+                lock = FileLock(self.folder / "locks" / name)
+                try:
+                    held.enter_context(lock.acquire(timeout=0))
+                except Timeout:
+                    log.info("Waiting for another job that is working on %s", name)
+                    held.enter_context(lock)
+            yield
+
+    def _plugin(self, status_callback: Callable[[Any, str], None]) -> Any:
+        arguments = {"n_procs": self.options.nprocs, "memory_gb": self.options.mem} | self.arguments
+        if self.plugin in ("MultiProc", "LegacyMultiProc"):
+            self.workers = self.workers or Workers(arguments["n_procs"], self.options.verbose)
+            plugin = WatchfulPlugin(self.workers, arguments)
+        else:
+            plugin = getattr(plugins, f"{self.plugin}Plugin")(plugin_args=arguments)
+        plugin._status_callback = status_callback  # Not among the arguments, which every MapNode pickles.
+        return plugin
+
+    def _cause(self, node: Any) -> str:
+        cause = Path(node.output_dir()) / CAUSE_FILE
+        if cause.exists():
+            return cause.read_text(encoding="utf-8")
+        return f"the step {node.fullname} crashed; see {self.folder / 'crashes'}"
+
+    def run(self, workflows: Sequence[Workflow]) -> dict[str, Outcome]:
+        """Run workflows side by side; one's failure does not stop the others. Outcomes are by their names."""
+        outcomes: dict[str, Outcome] = defaultdict(Outcome)
+        parent = Workflow("sparsebrain", str(self.folder))
+        parent.add_nodes(workflows)
+        parent.config["execution"] = {
+            "crashdump_dir": str(self.folder / "crashes"),
+            "crashfile_format": "txt",
+            "create_report": False,
+            "remove_unnecessary_outputs": False,
+            "stop_on_first_crash": self.options.stop_on_first_crash,
+            "poll_sleep_duration": 0 if self.is_local else 1,
+        }
+        if self.options.write_graph:
+            for workflow in workflows:
+                workflow.write_hierarchical_dotfile(
+                    self.options.output_dir / "logs" / f"{workflow.name}.dot", True, True
+                )
+
+        def note(node: Any, status: str) -> None:
+            path = Path(node.output_dir()).relative_to(self.folder / parent.name).parts
+            if status == "exception":
+                outcomes[path[0]].errors.append(self._cause(node))
+                log.error("Failed: %s", outcomes[path[0]].errors[-1])
+            elif status == "end" and "mapflow" not in path:
+                outputs = node.result.outputs
+                outcomes[path[0]].outputs[".".join(path[1:])] = (
+                    dict(outputs.items()) if hasattr(outputs, "dictcopy") else outputs.trait_get()
+                )
+
+        try:
+            parent.run(self._plugin(note))
+        except RuntimeError as error:  # How Nipype says, once all else has run, that a step failed.
+            if not any(outcome.errors for outcome in outcomes.values()):
+                raise
+            if self.options.stop_on_first_crash:
+                raise ChildProcessError("stopped at the first failure") from error
+        return outcomes

@@ -1,0 +1,51 @@
+"""The study's table of metrics, and what the group report draws from it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from ..interfaces.files import read_json
+from .records import Record
+
+COLUMNS = read_json(Path(__file__).with_name("columns.json"))
+METRICS = [name for name, column in COLUMNS.items() if "LongName" in column]
+COMPARABLE = ["job", "task", "model", "input", "segmenter", "method"]
+"""Rows may be averaged only where all of these agree."""
+
+HEADLINES = {"synthesis": "psnr", "registration": "correlation_after"}
+_OUTLYING, _FEWEST_FOR_OUTLIERS = 3.5, 5
+
+
+def metrics_table(records: Iterable[Record], missing: Iterable[str] = ()) -> pd.DataFrame:
+    """A row for each thing scored, and one for each session or ``missing`` subject with no score."""
+    rows = [{"participant_id": f"sub-{subject}", "status": "missing"} for subject in missing]
+    for record in records:
+        session = {
+            "participant_id": f"sub-{record.subject}",
+            "session_id": f"ses-{record.session}" if record.session else None,
+            "status": "failed" if record.errors else "flagged" if record.warnings else "ok",
+            "notes": " ".join("; ".join(record.errors + record.warnings).split()) or None,
+        }
+        rows += [session | scores for scores in record.scores or [{}]]  # type: ignore[operator]
+    table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(dict.fromkeys(METRICS, float))
+    return table.sort_values(["participant_id", "session_id", *COMPARABLE], ignore_index=True)
+
+
+def headline_means(table: pd.DataFrame, job: str) -> pd.DataFrame:
+    """Means over the subjects that the model never saw; a subject's sessions are averaged first."""
+    unseen = table[(table.job == job) & (table.split == "test")]
+    subjects = unseen.groupby([*COMPARABLE, "participant_id"])[METRICS].mean().groupby(COMPARABLE)
+    return pd.concat([subjects.size().rename("subjects"), subjects.mean()], axis=1).reset_index()
+
+
+def outliers(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows whose headline score lies far below that of comparable rows, by the median absolute deviation."""
+    found = []
+    for job, metric in HEADLINES.items():
+        rows = table[(table.job == job) & ~table.method.isin(["copy", "lookup"])]
+        for _, alike in rows.groupby([*COMPARABLE, rows.split == "training"]):
+            gaps = alike[metric].median() - alike[metric]
+            if len(alike) >= _FEWEST_FOR_OUTLIERS:
+                found += list(alike.index[gaps > _OUTLYING * 1.4826 * gaps.abs().median()])
+    return table.loc[sorted(found)]

@@ -1,0 +1,131 @@
+"""The pictures in a subject's report."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nipype.interfaces.base import File
+
+from ..pipeline.lddmm.template import brain_of
+from .base import Step, StepInputSpec, StepOutputSpec, needed_file
+from .images import read, read_field, read_mask
+from .models import Model
+from .mosaic import BLUE, DIVERGING, HEAT, RED, YELLOW, Colour, Panel, anatomical, draw
+
+_FIGURE = "figure.jpg"
+_GRID_MM = 10
+
+
+def _tissue_outlines(path: str) -> list[tuple[np.ndarray, Colour]]:
+    if not path:
+        return []
+    labels = read(path).data
+    return [((labels == 1) | (labels == 2), RED), (labels == 2, BLUE)]
+
+
+class _FigureOutputSpec(StepOutputSpec):
+    out_file = File(desc="a JPEG picture")
+
+
+class _ScanInputSpec(StepInputSpec):
+    in_file = needed_file("the image to show")
+    mask_file = needed_file("its brain mask")
+    labels = File(exists=True, desc="its tissues")
+
+
+class _DrawScanInputSpec(_ScanInputSpec):
+    raw_file = needed_file("the scan before bias correction")
+    novelty_file = needed_file("from CheckInput")
+
+
+class DrawScan(Step):
+    """A scan before and after correction, with its mask, its tissues and its novelty."""
+
+    input_spec, output_spec = _DrawScanInputSpec, _FigureOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        image, brain = read(self.inputs.in_file), read_mask(self.inputs.mask_file)
+        panels = [
+            anatomical("as acquired", read(self.inputs.raw_file).data, brain),
+            anatomical("corrected, with mask", image.data, brain, [(brain, RED)]),
+            anatomical("tissues", image.data, brain, _tissue_outlines(self.inputs.labels)),
+            Panel("novelty, 0 to 8", read(self.inputs.novelty_file).data, (0, 8), HEAT),
+        ]
+        return {"out_file": draw(folder / _FIGURE, panels, image.holding(brain))}
+
+
+class _DrawAlignmentInputSpec(_ScanInputSpec):
+    aligned_file = needed_file("another contrast, aligned to in_file")
+
+
+class DrawAlignment(Step):
+    """Two aligned contrasts, under the first one's outlines."""
+
+    input_spec, output_spec = _DrawAlignmentInputSpec, _FigureOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        fixed, brain = read(self.inputs.in_file), read_mask(self.inputs.mask_file)
+        aligned, outlines = (
+            read(self.inputs.aligned_file).data,
+            [(brain, RED), *_tissue_outlines(self.inputs.labels)[1:]],
+        )
+        panels = [
+            anatomical(f"{name}{note}", data, brain, lines)
+            for note, lines in (("", []), (", outlines of fixed", outlines))
+            for name, data in (("fixed", fixed.data), ("aligned", aligned))
+        ]
+        return {"out_file": draw(folder / _FIGURE, panels, fixed.holding(brain))}
+
+
+class _DrawSynthesisInputSpec(_ScanInputSpec):
+    source_file = needed_file("the first source")
+    real_file = File(exists=True, desc="the real target, aligned")
+
+
+class DrawSynthesis(Step):
+    """Source, synthetic and real side by side, with the error."""
+
+    input_spec, output_spec = _DrawSynthesisInputSpec, _FigureOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        source, brain = read(self.inputs.source_file), read_mask(self.inputs.mask_file)
+        images = (read(path).data for path in (self.inputs.in_file, self.inputs.real_file) if path)
+        made, *real = (image / image[brain].mean() for image in images)
+        window = anatomical("", (real or [made])[0], brain).limits
+        panels = [anatomical("source", source.data, brain), Panel("synthetic", made, window)]
+        if real:
+            panels += [
+                Panel("real", real[0], window),
+                Panel("error, 0 to 0.6 of the mean", abs(made - real[0]) * brain, (0, 0.6), HEAT),
+            ]
+        panels.append(Panel("synthetic tissues", made, window, outlines=_tissue_outlines(self.inputs.labels)))
+        return {"out_file": draw(folder / _FIGURE, panels, source.holding(brain))}
+
+
+class _DrawRegistrationInputSpec(StepInputSpec):
+    model_file = needed_file("the template's model.json")
+    warped_file = needed_file("from Register")
+    jacobian_file = needed_file("from Register")
+    to_template = needed_file("from Register")
+
+
+class DrawRegistration(Step):
+    """The template, the warped scan under its outlines, the warp as a grid, and the Jacobian."""
+
+    input_spec, output_spec = _DrawRegistrationInputSpec, _FigureOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        model, field = Model.load(self.inputs.model_file), read_field(self.inputs.to_template)
+        template, warped = model.template, read(self.inputs.warped_file).data
+        brain, tissues = brain_of(template), model.arrays["tissues"]
+        cells = np.sin((field.positions() + field.data) * (np.pi / _GRID_MM) + 0.5) > 0
+        expansion = np.log2(read(self.inputs.jacobian_file).data.clip(1e-3)) * brain
+        panels = [
+            anatomical("template", template.data, brain),
+            anatomical(
+                "warped, template's outlines", warped, brain, [(brain, RED), (tissues[1] > 0.5, BLUE)]
+            ),
+            anatomical("the subject's 10 mm grid", warped, brain, [(cell, YELLOW) for cell in cells]),
+            Panel("Jacobian, 1/3 (blue) to 3 (red)", expansion, (-np.log2(3), np.log2(3)), DIVERGING),
+        ]
+        return {"out_file": draw(folder / _FIGURE, panels, template.holding(brain))}

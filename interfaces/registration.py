@@ -1,0 +1,138 @@
+"""Mapping one scan to a study template."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nipype.interfaces.base import File, traits
+
+from ..pipeline.backend import device_module, to_numpy
+from ..pipeline.errors import require
+from ..pipeline.lddmm.maps import follow, pull, with_affine
+from ..pipeline.lddmm.registration import Registration, Subject
+from ..pipeline.lddmm.settings import RegistrationSettings
+from ..pipeline.lddmm.template import brain_of, map_subject, place, roughly_placed
+from ..pipeline.scdl.cascade import Cascade
+from ..pipeline.volume import Volume, transform_points
+from .base import ComputeInputSpec, Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
+from .images import read, read_brain, read_field, write, write_field
+from .models import Model
+
+METHODS = ("predict", "refine", "optimize")
+_AXIAL = 0.95  # The least cosine between a single slice's normal and the foot-to-head axis.
+
+
+class BrainInputSpec(ComputeInputSpec):
+    in_file = needed_file("a corrected scan")
+    mask_file = needed_file("its brain mask")
+    pose = matrix_trait("from LocateBrain; by default the scan is taken to be upright")
+
+
+def read_subject(image: str, mask: str, pose: Any) -> Subject:
+    subject = roughly_placed(*read_brain(image, mask), np.array(pose) if pose else np.eye(4))
+    upright = abs(subject.image.affine[2, 2]) > _AXIAL * subject.image.spacing[2]
+    require(upright or not subject.image.is_slice, "a single slice must be axial, as ITK's 2D fields are")
+    return subject
+
+
+def placed_subject(inputs: Any, template: Volume) -> Subject:
+    """The brain of a `BrainInputSpec`, aligned affinely to ``template``."""
+    rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose)
+    require(
+        rough.image.is_slice == template.is_slice,
+        "one of the scan and the template is a single slice, the other not",
+    )
+    return place(template, rough.image, rough.affine)
+
+
+def registration_on(device: str, template: Volume, settings: RegistrationSettings) -> Registration:
+    return Registration(template.holding(device_module(device).asarray(template.data)), settings)
+
+
+def find_momentum(registration: Registration, cascade: Cascade, subject: Subject, method: str) -> np.ndarray:
+    """The deformable step, by one of `METHODS`."""
+    if method == "optimize":
+        return to_numpy(registration(subject))
+    momentum = cascade(subject)
+    if method == "refine":
+        momentum = registration.space.optimise(subject, momentum, registration.settings.refine_iterations)
+    return to_numpy(momentum)
+
+
+class _RegisterInputSpec(BrainInputSpec):
+    model_file = needed_file("the template's model.json")
+    method = traits.Enum("optimize", "predict", "refine", usedefault=True)
+
+
+class _RegisterOutputSpec(StepOutputSpec):
+    to_template = File(desc="the ITK field that resamples the scan into template space")
+    to_subject = File(desc="the ITK field that resamples the template onto the scan's grid")
+    warped_file = File(desc="the scan in template space")
+    momentum_file = File(desc="the initial momentum")
+    jacobian_file = File(desc="the determinant, without the affine part")
+    shooting = traits.Dict(desc="all that is needed to shoot the momentum again")
+    measures = traits.Dict(desc="for ScoreRegistration")
+
+
+class Register(Step):
+    """Align a scan to the template affinely, then by a predicted or optimised LDDMM geodesic."""
+
+    input_spec, output_spec = _RegisterInputSpec, _RegisterOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        inputs, model = self.inputs, Model.load(self.inputs.model_file)
+        require(
+            inputs.method == "optimize" or model.about["stages"], f"{inputs.model_file}: has no predictor"
+        )
+        settings, subject = model.settings("registration"), placed_subject(inputs, model.template)
+        registration = registration_on(inputs.device, model.template, settings)
+        space, scan = registration.space, read(inputs.in_file)
+        cascade = Cascade(space, model.settings("prediction"), model.stages(space.xp))
+        mapped = map_subject(space, subject, find_momentum(registration, cascade, subject, inputs.method))
+        fields = with_affine(mapped.field, subject.affine, scan)
+        momentum = space.momentum_grid.holding(mapped.momentum[0] if space.scalar else mapped.momentum)
+        return {
+            "to_template": write_field(folder / "to_template.nii", fields.to_template),
+            "to_subject": write_field(folder / "to_subject.nii", fields.to_subject, inputs.in_file),
+            "warped_file": write(folder / "warped.nii", pull(scan, fields.to_template)),
+            "momentum_file": write(folder / "momentum.nii", momentum),
+            "jacobian_file": write(folder / "jacobian.nii", mapped.jacobian),
+            "shooting": {
+                "MomentumKind": settings.momentum,
+                "KernelLength": settings.kernel_mm,
+                "KernelOrder": settings.kernel_order,
+                "VelocityGridShape": list(space.grid.shape),
+                "TimeSteps": settings.time_steps,
+                "Affine": subject.affine.tolist(),
+            },
+            "measures": mapped.scores | {"inverse_error": fields.round_trip(brain_of(model.template))},
+            "warnings": [f"its deformation was stopped at {mapped.share:.0%} to avoid a fold"]
+            * (mapped.share < 1),
+        }
+
+
+class _ProjectPriorsInputSpec(StepInputSpec):
+    model_file = needed_file("the template's model.json")
+    to_subject = needed_file("from Register")
+    reference_file = needed_file("a scan of the same session")
+    matrix = matrix_trait("from the reference's RAS mm to the registered scan's, if they differ")
+
+
+class _ProjectPriorsOutputSpec(StepOutputSpec):
+    out_file = File(desc="GM, WM and CSF on the reference's grid")
+
+
+class ProjectPriors(Step):
+    """Bring the study's mean tissue maps from template space onto a scan."""
+
+    input_spec, output_spec = _ProjectPriorsInputSpec, _ProjectPriorsOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        model, reference = Model.load(self.inputs.model_file), read(self.inputs.reference_file)
+        points = transform_points(np.array(self.inputs.matrix or np.eye(4)), reference.positions())
+        points = transform_points(
+            np.linalg.inv(model.template.affine), follow(read_field(self.inputs.to_subject), points)
+        )
+        points[2] *= not reference.is_slice
+        priors = reference.holding(model.template.holding(model.arrays["tissues"]).at(points))
+        return {"out_file": write(folder / "priors.nii", priors, self.inputs.reference_file)}

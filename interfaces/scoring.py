@@ -1,0 +1,78 @@
+"""The evidence for the reports: scores against a real scan, and against the template."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nipype.interfaces.base import File, traits
+
+from ..pipeline.anatomy.tissues import hard_labels
+from ..pipeline.contrasts import TISSUES
+from ..pipeline.lddmm.maps import pull
+from ..pipeline.lddmm.template import brain_of
+from ..pipeline.metrics import dice, image_scores, volume_difference
+from .base import Step, StepInputSpec, StepOutputSpec, needed_file
+from .images import read, read_field, read_mask
+from .models import Model
+
+
+def tissue_scores(truth: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Dice and volume difference of each tissue, where both maps have a label."""
+    both, scores = (truth > 0) & (labels > 0), {}
+    for label, tissue in enumerate(TISSUES, 1):
+        masks = truth[both] == label, labels[both] == label
+        scores[f"dice_{tissue.lower()}"] = dice(*masks)
+        scores[f"volume_difference_{tissue.lower()}"] = volume_difference(*masks)
+    return scores
+
+
+class _ScoreImageInputSpec(StepInputSpec):
+    real_file = needed_file("the real target, aligned")
+    in_file = needed_file("what stands in for it")
+    mask_file = needed_file("the brain mask")
+    real_labels = File(exists=True, desc="the real target's tissues")
+    labels = File(exists=True, desc="those of in_file")
+
+
+class ScoreImage(Step):
+    """PSNR and SSIM in the brain, and the agreement of tissues (TransCSCN section 5.2)."""
+
+    input_spec, output_spec = _ScoreImageInputSpec, StepOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        inputs = self.inputs
+        scores = image_scores(
+            read(inputs.real_file).data, read(inputs.in_file).data, read_mask(inputs.mask_file)
+        )
+        if inputs.real_labels and inputs.labels:
+            scores |= tissue_scores(read(inputs.real_labels).data, read(inputs.labels).data)
+        return {"scores": [scores]}
+
+
+class _ScoreRegistrationInputSpec(StepInputSpec):
+    model_file = needed_file("the template's model.json")
+    to_template = needed_file("from Register")
+    measures = traits.Dict(mandatory=True, desc="from Register")
+    labels = File(exists=True, desc="the registered scan's tissues")
+
+
+class ScoreRegistration(Step):
+    """Add the overlap of a scan's tissues with the template's to what `Register` measured."""
+
+    input_spec, output_spec = _ScoreRegistrationInputSpec, StepOutputSpec
+
+    def _compute(self, folder: Path) -> dict[str, Any]:
+        scores = dict(self.inputs.measures)
+        if self.inputs.labels:
+            model, labels = Model.load(self.inputs.model_file), read(self.inputs.labels)
+            if (
+                labels.is_slice
+            ):  # A 2D field says nothing of height, so the slice is laid in the template's plane.
+                labels = type(labels)(
+                    labels.data, labels.affine * [[1], [1], [0], [1]] + np.diag([0, 0, 1, 0])
+                )
+            classes = labels.holding((labels.data == np.arange(1, 4).reshape(3, 1, 1, 1)).astype(np.float32))
+            carried = hard_labels(pull(classes, read_field(self.inputs.to_template)).data)
+            overlap = tissue_scores(hard_labels(model.arrays["tissues"]) * brain_of(model.template), carried)
+            scores |= {name: value for name, value in overlap.items() if name.startswith("dice")}
+        return {"scores": [scores]}
