@@ -74,9 +74,7 @@ class Cost:
 
 def _gigabytes(process: psutil.Process) -> float:
     try:
-        return (
-            sum(part.memory_full_info().pss for part in [process, *process.children(recursive=True)]) / 2**30
-        )
+        return sum(part.memory_full_info().pss for part in [process, *process.children(recursive=True)]) / 2**30
     except psutil.Error:  # One of them has just ended.
         return 0.0
 

@@ -50,11 +50,7 @@ def descriptor() -> dict[str, Any]:
         "command-line": " ".join(["sparsebrain", *(entry["value-key"] for entry in inputs)]),
         "inputs": inputs,
         "output-files": [
-            {
-                "id": "derivatives_dir",
-                "name": "Derivatives, models and reports",
-                "path-template": "[OUTPUT_DIR]",
-            }
+            {"id": "derivatives_dir", "name": "Derivatives, models and reports", "path-template": "[OUTPUT_DIR]"}
         ],
     }
 

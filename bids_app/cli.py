@@ -41,9 +41,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         _check_folders(options)
         machine.prepare(options)
-        level = importlib.import_module(
-            f".{options.analysis_level}", __package__
-        )  # Only now: it takes seconds.
+        level = importlib.import_module(f".{options.analysis_level}", __package__)  # Only now: it takes seconds.
         return 0 if level.run(options) else SOME_FAILED
     except InputError as error:
         log.error("sparsebrain: error: %s", error)

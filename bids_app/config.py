@@ -59,10 +59,7 @@ def load_settings(preset: str = "default", path: Path | None = None) -> Settings
         if "steps" in own.get("synthesis", {}):  # Else a preset's epochs would overrule them.
             base.get("synthesis", {}).pop("epochs", None)
         return Settings(
-            **{
-                name: _build(kind, name, base.get(name, {}) | own.get(name, {}))
-                for name, kind in kinds.items()
-            }
+            **{name: _build(kind, name, base.get(name, {}) | own.get(name, {})) for name, kind in kinds.items()}
         )
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8, as TOML must be; save it again as UTF-8") from error

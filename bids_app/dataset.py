@@ -19,12 +19,15 @@ _NOT_IN_BIDS = "*.html *_xfm.* *_momenta.* *_jacobian.* *_novelty.* figures grou
 _REFERENCES = {
     "Huang 2022": "Huang Y, Zheng F, Sun X, Li Y, Shao L, Zheng Y. Generalized brain image synthesis with "
     "transferable convolutional sparse coding networks. ECCV 2022.",
-    "Cao 2015": "Cao T, Singh N, Jojic V, Niethammer M. Semi-coupled dictionary learning for deformation prediction. ISBI 2015.",
-    "Miller 2006": "Miller MI, Trouvé A, Younes L. Geodesic shooting for computational anatomy. J Math Imaging Vis 24(2), 2006.",
+    "Cao 2015": "Cao T, Singh N, Jojic V, Niethammer M. Semi-coupled dictionary learning for "
+    "deformation prediction. ISBI 2015.",
+    "Miller 2006": "Miller MI, Trouvé A, Younes L. Geodesic shooting for computational anatomy. "
+    "J Math Imaging Vis 24(2), 2006.",
     "Zhang 2001": "Zhang Y, Brady M, Smith S. Segmentation of brain MR images through a hidden Markov random field "
     "model and the expectation-maximization algorithm. IEEE Trans Med Imaging 20(1), 2001.",
     "Tustison 2010": "Tustison NJ et al. N4ITK: improved N3 bias correction. IEEE Trans Med Imaging 29(6), 2010.",
-    "Fonov 2011": "Fonov V et al. Unbiased average age-appropriate atlases for pediatric studies. NeuroImage 54(1), 2011.",
+    "Fonov 2011": "Fonov V et al. Unbiased average age-appropriate atlases for pediatric studies. "
+    "NeuroImage 54(1), 2011.",
     "Gorgolewski 2011": "Gorgolewski K et al. Nipype: a flexible, lightweight and extensible neuroimaging data "
     "processing framework in Python. Front Neuroinform 5, 2011.",
 }
@@ -32,11 +35,10 @@ _REFERENCES = {
 
 def methods_text(description: str) -> str:
     """A methods paragraph, and after blank lines the works that it cites."""
-    text = f"Images were processed with sparsebrain {version('sparsebrain')}, on Nipype [Gorgolewski 2011]. {description}"
-    return (
-        "\n\n".join([text, *(f"[{key}] {work}" for key, work in sorted(_REFERENCES.items()) if key in text)])
-        + "\n"
+    text = (
+        f"Images were processed with sparsebrain {version('sparsebrain')}, on Nipype [Gorgolewski 2011]. {description}"
     )
+    return "\n\n".join([text, *(f"[{key}] {work}" for key, work in sorted(_REFERENCES.items()) if key in text)]) + "\n"
 
 
 def describe_dataset(options: Namespace) -> None:
@@ -51,16 +53,12 @@ def describe_dataset(options: Namespace) -> None:
             "Name": "sparsebrain derivatives",
             "BIDSVersion": "1.10.0",
             "DatasetType": "derivative",
-            "GeneratedBy": [
-                {"Name": "sparsebrain", "Version": version("sparsebrain"), "Description": NOTICE}
-            ],
+            "GeneratedBy": [{"Name": "sparsebrain", "Version": version("sparsebrain"), "Description": NOTICE}],
             "DatasetLinks": {"raw": options.bids_dir.as_uri()},
         },
     )
     write_text(out / ".bidsignore", "\n".join(_NOT_IN_BIDS.split()) + "\n")
-    write_text(
-        out / "dseg.tsv", "index\tname\n" + "".join(f"{i}\t{name}\n" for i, name in enumerate(TISSUES, 1))
-    )
+    write_text(out / "dseg.tsv", "index\tname\n" + "".join(f"{i}\t{name}\n" for i, name in enumerate(TISSUES, 1)))
 
 
 def record_run(options: Namespace, settings: Settings, **choices: str) -> Path:

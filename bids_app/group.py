@@ -19,9 +19,7 @@ def run(options: Namespace) -> bool:
     out, records = options.output_dir, load_records(options.output_dir)
     require(records, f"{out}: holds no results; run the participant level first")
     done = {record.subject for record in records}
-    subjects = set(
-        select(options.participant_label, sorted({*done, *labels_in(options.bids_dir, "sub-")}), "subject")
-    )
+    subjects = set(select(options.participant_label, sorted({*done, *labels_in(options.bids_dir, "sub-")}), "subject"))
     if options.session_label:
         sessions = select(options.session_label, sorted({r.session for r in records if r.session}), "session")
         records = [record for record in records if record.session in sessions]
@@ -35,7 +33,5 @@ def run(options: Namespace) -> bool:
         out / "group_metrics.tsv",
         table.to_csv(sep="\t", na_rep="n/a", index=False, float_format="%.6g", lineterminator="\n"),
     )
-    log.info(
-        "Wrote %s", write_group_report(out, records, table, load_models(options.models or out / "models"))
-    )
+    log.info("Wrote %s", write_group_report(out, records, table, load_models(options.models or out / "models")))
     return True

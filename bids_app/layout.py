@@ -64,8 +64,7 @@ def read_filters(path: Path | None) -> Filters:
         require(isinstance(query, dict), f'{path}: {key!r} must hold entities, such as {{"run": 1}}')
         for name in query:
             require(
-                name in _known_entities(),
-                f"{path}: unknown entity {name!r}; write names in full, such as acquisition",
+                name in _known_entities(), f"{path}: unknown entity {name!r}; write names in full, such as acquisition"
             )
         filters[names[key.lower()]] = {name: value for name, value in query.items() if name != "datatype"}
     return filters
@@ -108,17 +107,13 @@ def _find_mask(path: Path, contrast: str, folders: list[Path]) -> Path | None:
     return None
 
 
-def _read_session(
-    options: Namespace, subject: str, label: str | None, filters: Filters, study: Study
-) -> None:
+def _read_session(options: Namespace, subject: str, label: str | None, filters: Filters, study: Study) -> None:
     session = Session(subject, label, {})
     anat, candidates = Path(*session.parts, "anat"), []
     for path in (options.bids_dir / anat).glob("[!.]*.nii*"):
         found = entities(path)
         misplaced = (found.get("subject"), found.get("session")) != (subject, label)
-        if objection := _objection(path, found, filters) or (
-            misplaced and "its name and its folder disagree"
-        ):
+        if objection := _objection(path, found, filters) or (misplaced and "its name and its folder disagree"):
             study.skipped[path] = objection
         else:
             candidates.append((path.name.count("_"), -found.get("run", 0), path, _SUFFIXES[found["suffix"]]))
@@ -138,28 +133,18 @@ def find_study(options: Namespace) -> Study:
     root, study, filters = options.bids_dir, Study(), read_filters(options.bids_filter_file)
     if not options.skip_bids_validation:
         description = root / "dataset_description.json"
-        require(
-            description.exists(),
-            f"{description}: is missing; is this a BIDS folder? See --skip-bids-validation",
-        )
+        require(description.exists(), f"{description}: is missing; is this a BIDS folder? See --skip-bids-validation")
         read_json(description)
     for folder in options.derivatives or ():
         require(folder.is_dir(), f"{folder}: is not a folder")
     subjects = select(options.participant_label, labels_in(root, "sub-"), "subject")
     visits = {subject: labels_in(root / f"sub-{subject}", "ses-") for subject in subjects}
-    wanted = select(
-        options.session_label, sorted({label for labels in visits.values() for label in labels}), "session"
-    )
+    wanted = select(options.session_label, sorted({label for labels in visits.values() for label in labels}), "session")
     for subject, labels in visits.items():
-        for label in [
-            *([] if options.session_label else [None]),
-            *(label for label in labels if label in wanted),
-        ]:
+        for label in [*([] if options.session_label else [None]), *(label for label in labels if label in wanted)]:
             _read_session(options, subject, label, filters, study)
     reasons = "".join(f"\n  {path.name}: {reason}" for path, reason in sorted(study.skipped.items())[:10])
-    require(
-        study.sessions, f"{root}: the subjects asked for have no usable {', '.join(CONTRASTS)} scan{reasons}"
-    )
+    require(study.sessions, f"{root}: the subjects asked for have no usable {', '.join(CONTRASTS)} scan{reasons}")
     return study
 
 

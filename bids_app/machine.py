@@ -31,9 +31,7 @@ def _limits(name: str) -> list[list[int]]:
 def granted_cores() -> int:
     """The fewest that affinity, control groups and SLURM allow."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    version_1 = [
-        q + p for q, p in zip(_limits("cpu/cpu.cfs_quota_us"), _limits("cpu/cpu.cfs_period_us"), strict=False)
-    ]
+    version_1 = [q + p for q, p in zip(_limits("cpu/cpu.cfs_quota_us"), _limits("cpu/cpu.cfs_period_us"), strict=False)]
     counts += [ceil(quota / period) for quota, period in _limits("cpu.max") + version_1]
     return min(*counts, int(os.environ.get("SLURM_CPUS_PER_TASK") or counts[0]))
 
@@ -50,9 +48,7 @@ def choose_device(wanted: str) -> tuple[str, str]:
     obstacle = "CuPy is not installed"
     if find_spec("cupy"):
         try:
-            probe = subprocess.run(
-                [sys.executable, "-c", _PROBE], capture_output=True, text=True, timeout=120
-            )
+            probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, timeout=120)
             if probe.returncode == 0:
                 return "cuda", "a test kernel ran on the GPU"
             obstacle = "CuPy cannot run: " + (probe.stderr.strip().splitlines() or ["it crashed"])[-1]
@@ -73,9 +69,7 @@ def prepare(options: Namespace) -> None:
     options.mem = options.mem or 0.9 * granted_gigabytes()
     os.environ.setdefault("NUMBA_NUM_THREADS", str(max(options.nprocs, options.omp_nthreads or 1)))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    os.environ.setdefault(
-        "GOMP_SPINCOUNT", "10000"
-    )  # Idle threads soon yield, as other jobs may share the cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # Idle threads soon yield, as other jobs may share the cores.
     if not _is_writable(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")):
         if options.dry_run:
             _scratch.append(TemporaryDirectory())
@@ -89,7 +83,5 @@ def worker_context() -> multiprocessing.context.BaseContext:
     """Workers fork from a clean server, which CUDA survives, and which imports the steps only once."""
     if sys.platform == "win32":
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(
-        ["sparsebrain.workflows.participant", "sparsebrain.workflows.training"]
-    )
+    multiprocessing.set_forkserver_preload(["sparsebrain.workflows.participant", "sparsebrain.workflows.training"])
     return multiprocessing.get_context("forkserver")

@@ -109,12 +109,7 @@ def build_parser() -> ArgumentParser:
     labels = {"nargs": "+", "action": "extend", "metavar": "LABEL"}
     add("--participant-label", "--participant_label", type=_label("sub-"), help="subjects to use", **labels)  # type: ignore[arg-type]
     add("--session-label", type=_label("ses-"), help="sessions to use", **labels)  # type: ignore[arg-type]
-    add(
-        "--bids-filter-file",
-        type=_path,
-        metavar="FILE",
-        help="JSON with the entities wanted of each contrast",
-    )
+    add("--bids-filter-file", type=_path, metavar="FILE", help="JSON with the entities wanted of each contrast")
     add(
         "-d",
         "--derivatives",
@@ -132,31 +127,15 @@ def build_parser() -> ArgumentParser:
     )
 
     add = parser.add_argument_group("hyperparameters").add_argument
-    add(
-        "--preset",
-        choices=["quick", "default", "paper"],
-        default="default",
-        help="a named set of hyperparameters",
-    )
+    add("--preset", choices=["quick", "default", "paper"], default="default", help="a named set of hyperparameters")
     add("--config", type=_path, metavar="FILE", help="a TOML file that overrides any of the preset's values")
-    add(
-        "--random-seed", type=_whole(0), default=0, metavar="N", help="seeds splits and training (default: 0)"
-    )
+    add("--random-seed", type=_whole(0), default=0, metavar="N", help="seeds splits and training (default: 0)")
 
     add = parser.add_argument_group("how to run").add_argument
     add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="auto takes a GPU if one works")
-    add(
-        "--nprocs",
-        "--n_cpus",
-        "--n-cpus",
-        type=_whole(1),
-        metavar="N",
-        help="cores in all (default: those granted)",
-    )
+    add("--nprocs", "--n_cpus", "--n-cpus", type=_whole(1), metavar="N", help="cores in all (default: those granted)")
     add("--omp-nthreads", type=_whole(1), metavar="N", help="most cores for one step")
-    add(
-        "--mem", "--mem-mb", "--mem_mb", type=_gigabytes, metavar="SIZE", help="memory in all, in MB or as 8G"
-    )
+    add("--mem", "--mem-mb", "--mem_mb", type=_gigabytes, metavar="SIZE", help="memory in all, in MB or as 8G")
     add("-w", "--work-dir", type=_path, metavar="DIR", help="for intermediate files (default: OUT/work)")
     add("--use-plugin", type=_path, metavar="FILE", help="YAML with a Nipype plugin and its plugin_args")
     add("--stop-on-first-crash", action="store_true", help="stop at the first failure")

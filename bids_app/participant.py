@@ -37,8 +37,7 @@ def _asked_for(models: list[Model], options: Namespace, folder: Path) -> list[Mo
     ]
     for name in wanted:
         require(
-            name in names,
-            f"{folder}: has no model for {name}, only for {', '.join(names)}; run train for it first",
+            name in names, f"{folder}: has no model for {name}, only for {', '.join(names)}; run train for it first"
         )
     return [model for name, model in names.items() if name in wanted or not wanted]
 
@@ -56,8 +55,7 @@ def _method(models: list[Model], wanted: str) -> str:
 
 def _summary(jobs: Jobs) -> str:
     steps = [
-        f"synthesize {task}" + (" and score it" if jobs.session.has(task.target) else "")
-        for task in jobs.syntheses
+        f"synthesize {task}" + (" and score it" if jobs.session.has(task.target) else "") for task in jobs.syntheses
     ]
     if jobs.template:
         steps.append(
@@ -69,9 +67,7 @@ def _summary(jobs: Jobs) -> str:
 def _stamp(jobs: Jobs, run: Execution) -> str:
     scans = [jobs.session.scans[contrast].fingerprint for contrast in jobs.contrasts]
     models = [model.hash for model in (*jobs.syntheses.values(), jobs.template) if model]
-    return digest(
-        code_digest(), scans, models, jobs.template and jobs.method, run.segmenter, asdict(run.segmentation)
-    )
+    return digest(code_digest(), scans, models, jobs.template and jobs.method, run.segmenter, asdict(run.segmentation))
 
 
 def _publish_template(model: Model, run: Execution) -> None:
@@ -120,9 +116,7 @@ def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) 
         report_path(out, subject).unlink(missing_ok=True)
         remove_partial_files(out / f"sub-{subject}")
     for jobs in active:
-        if earlier := records.get(
-            jobs.session.name
-        ):  # Its files are about to change, and the run may be killed.
+        if earlier := records.get(jobs.session.name):  # Its files are about to change, and the run may be killed.
             replace(earlier, errors=["its last run did not finish"]).save(out)
 
     run = replace(run, threads=runner.threads(max(len(active), 1)))
@@ -138,9 +132,7 @@ def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) 
             write_subject_report(out, load_records(out, subject))
     for jobs in sessions:
         record = records[jobs.session.name]
-        log.info(
-            "%s: %s", _summary(jobs), "FAILED" if record.errors else "done" if jobs in due else "up to date"
-        )
+        log.info("%s: %s", _summary(jobs), "FAILED" if record.errors else "done" if jobs in due else "up to date")
         for warning in record.warnings:
             log.warning("  Warning: %s", warning)
     return [records[jobs.session.name] for jobs in sessions]
@@ -149,15 +141,10 @@ def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) 
 def run(options: Namespace) -> bool:
     """Whether every session succeeded."""
     folder, trained = options.models or options.output_dir / "models", True
-    settings, study, models = (
-        load_settings(options.preset, options.config),
-        find_study(options),
-        load_models(folder),
-    )
+    settings, study, models = (load_settings(options.preset, options.config), find_study(options), load_models(folder))
     if not models:
         require(
-            not (options.participant_label or options.models),
-            f"{folder}: holds no model; run the train level first",
+            not (options.participant_label or options.models), f"{folder}: holds no model; run the train level first"
         )
         log.info("There is no model yet, so training comes first")
         trained, models = train.run(options), load_models(folder)
@@ -167,8 +154,7 @@ def run(options: Namespace) -> bool:
     execution, method = choose_execution(options, settings), _method(models, options.deformation)
     template = next((model for model in models if model.about["kind"] == "template"), None)
     require(
-        template or not settings.segmentation.priors,
-        "segmentation.priors needs a template; train one with --register",
+        template or not settings.segmentation.priors, "segmentation.priors needs a template; train one with --register"
     )
     subjects: dict[str, list[Jobs]] = defaultdict(list)
     for session in study.sessions:
@@ -183,9 +169,7 @@ def run(options: Namespace) -> bool:
         return True
 
     with launched(options, settings, execution) as runner:
-        log.info(
-            "Segmenting with %s", "FSL FAST" if execution.segmenter == "fsl" else "the built-in segmenter"
-        )
+        log.info("Segmenting with %s", "FSL FAST" if execution.segmenter == "fsl" else "the built-in segmenter")
         if template:
             _publish_template(template, execution)
         failed, methods = [], ""

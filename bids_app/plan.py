@@ -47,10 +47,7 @@ class ModelPlan:
         for use in self.uses:
             groups.setdefault(f"{use.split} {use.role}" if self.task else "from", []).append(use.session.name)
         groups |= {"held out": [f"sub-{subject}" for subject in self.held_out]} if self.held_out else {}
-        lines = [
-            f"{self.title}:",
-            *(f"  {name} ({len(who)}): {' '.join(who)}" for name, who in sorted(groups.items())),
-        ]
+        lines = [f"{self.title}:", *(f"  {name} ({len(who)}): {' '.join(who)}" for name, who in sorted(groups.items()))]
         if self.task and not any(use.role == "pairs" for use in self.uses):
             lines.append("  no session gives both sides, so the model's accuracy will be unverified")
         return lines
@@ -99,9 +96,7 @@ def _with_validation(uses: list[Use], seed: int) -> list[Use]:
 
     def eighth(role: str) -> list[str]:
         paired = {use.session.subject for use in uses if use.role == "pairs" != role}
-        subjects = [
-            s for s in _shuffled((use.session for use in uses if use.role == role), seed) if s not in paired
-        ]
+        subjects = [s for s in _shuffled((use.session for use in uses if use.role == role), seed) if s not in paired]
         return (
             subjects[::-1][: min(max(len(subjects) // 8, 1), _MOST_VALIDATION)]
             if len(subjects) >= _FEWEST_TO_VALIDATE
@@ -111,8 +106,7 @@ def _with_validation(uses: list[Use], seed: int) -> list[Use]:
     sides = eighth("sources"), eighth("targets")
     chosen = eighth("pairs") or ([*sides[0], *sides[1]] if all(sides) else [])
     return [
-        Use(u.session, u.contrasts, u.role, "validation" if u.session.subject in chosen else "training")
-        for u in uses
+        Use(u.session, u.contrasts, u.role, "validation" if u.session.subject in chosen else "training") for u in uses
     ]
 
 
@@ -124,15 +118,12 @@ def _plan_task(task: Task, sessions: list[Session], options: Namespace, few_pair
         uses = _one_side_each(task, sessions, options.random_seed)
     else:
         uses = [Use(session, task.contrasts) for session in sessions if session.has(*task.contrasts)]
-        singles = _one_side_each(
-            task, [s for s in sessions if not s.has(*task.contrasts)], options.random_seed
-        )
+        singles = _one_side_each(task, [s for s in sessions if not s.has(*task.contrasts)], options.random_seed)
         if len(paired) - len(held_out) < few_pairs and len(singles) > len(uses):
             uses += singles
     for role, wanted in (("sources", " and ".join(task.sources)), ("targets", task.target)):
         require(
-            any(use.role in (role, "pairs") for use in uses),
-            f"{task}: no training subject is left to give {wanted}",
+            any(use.role in (role, "pairs") for use in uses), f"{task}: no training subject is left to give {wanted}"
         )
     return ModelPlan(task, _with_validation(uses, options.random_seed), held_out)
 
@@ -145,18 +136,14 @@ def _plan_template(
     held_out = sorted({subject for plan in tasks for subject in plan.held_out if subject in first})
     if not (held_out or options.participant_label):
         held_out = _fifth(_shuffled(first.values(), options.random_seed))
-    chosen = [
-        subject for subject in _shuffled(first.values(), options.random_seed) if subject not in held_out
-    ]
+    chosen = [subject for subject in _shuffled(first.values(), options.random_seed) if subject not in held_out]
     return ModelPlan(None, [Use(first[subject], (contrast,)) for subject in sorted(chosen[:most])], held_out)
 
 
 def plan_training(sessions: list[Session], options: Namespace, settings: Settings) -> list[ModelPlan]:
     automatic = not (options.synthesize or options.register)
     tasks = (
-        automatic_tasks(sessions)
-        if automatic
-        else [Task(*task) for task in dict.fromkeys(options.synthesize or ())]
+        automatic_tasks(sessions) if automatic else [Task(*task) for task in dict.fromkeys(options.synthesize or ())]
     )
     plans = [_plan_task(task, sessions, options, settings.synthesis.few_pairs) for task in tasks]
     contrasts = ["T1w", "T2w"] if automatic else [options.register] if options.register else []
@@ -165,10 +152,7 @@ def plan_training(sessions: list[Session], options: Namespace, settings: Setting
         for contrast in contrasts
     ]
     templates = [template for template in templates if len(template.uses) >= FEWEST_SUBJECTS]
-    require(
-        templates or not options.register,
-        f"a template needs {FEWEST_SUBJECTS} subjects with {options.register}",
-    )
+    require(templates or not options.register, f"a template needs {FEWEST_SUBJECTS} subjects with {options.register}")
     require(
         plans or templates,
         "nothing to train: no missing contrast has paired sessions to learn from, and too few subjects have T1w or T2w "

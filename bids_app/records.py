@@ -46,9 +46,7 @@ class Record:
         def defined(value: Any) -> bool:
             return not isinstance(value, float) or isfinite(value)
 
-        scores = [
-            {name: value if defined(value) else None for name, value in row.items()} for row in self.scores
-        ]
+        scores = [{name: value if defined(value) else None for name, value in row.items()} for row in self.scores]
         write_json(
             _folder(output_dir) / f"{self.name}.json",
             {"format_version": FORMAT_VERSION} | asdict(self) | {"scores": scores},
@@ -65,8 +63,5 @@ class Record:
 
 
 def load_records(output_dir: Path, subject: str = "*") -> list[Record]:
-    paths = {
-        *_folder(output_dir).glob(f"sub-{subject}.json"),
-        *_folder(output_dir).glob(f"sub-{subject}_ses-*.json"),
-    }
+    paths = {*_folder(output_dir).glob(f"sub-{subject}.json"), *_folder(output_dir).glob(f"sub-{subject}_ses-*.json")}
     return [Record.load(path) for path in sorted(paths)]

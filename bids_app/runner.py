@@ -35,13 +35,7 @@ class Outcome:
     def gathered(self, name: str) -> list[Any]:
         """One output of all the steps, in an order that does not depend on which ran first."""
         values = (self.outputs[step].get(name) for step in sorted(self.outputs))
-        return [
-            item
-            for value in values
-            if value
-            for item in (value if isinstance(value, list) else [value])
-            if item
-        ]
+        return [item for value in values if value for item in (value if isinstance(value, list) else [value]) if item]
 
 
 @cache
@@ -64,10 +58,7 @@ def read_plugin(path: Path | None) -> tuple[str, dict[str, Any]]:
         content = yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{path}: cannot be read as YAML: {' '.join(str(error).split())}") from error
-    require(
-        isinstance(content, dict) and "plugin" in content,
-        f"{path}: must name a plugin, as in `plugin: SLURM`",
-    )
+    require(isinstance(content, dict) and "plugin" in content, f"{path}: must name a plugin, as in `plugin: SLURM`")
     name, arguments = str(content["plugin"]), content.get("plugin_args") or {}
     require(isinstance(arguments, dict), f"{path}: plugin_args must be a mapping")
     require(hasattr(plugins, f"{name}Plugin"), f"{path}: Nipype has no plugin {name!r}")

@@ -13,10 +13,7 @@ from ..pipeline.simulation import Head
 
 NAME = "Simulated study for the sparsebrain demo"
 
-DEMO_SUBJECTS = {f"{number:02}": CONTRASTS for number in range(1, 7)} | {
-    "07": ("T1w", "FLAIR"),
-    "08": ("T2w", "PDw"),
-}
+DEMO_SUBJECTS = {f"{number:02}": CONTRASTS for number in range(1, 7)} | {"07": ("T1w", "FLAIR"), "08": ("T2w", "PDw")}
 
 _README = """These scans are simulated. No person was imaged.
 
@@ -33,9 +30,7 @@ def simulate_study(
     average = Head.from_maps(*icbm.tissue_maps())
     for index, (subject, contrasts) in enumerate(subjects.items()):
         head = average.individual(np.random.default_rng([seed, index]))
-        anat, truth = (
-            folder / f"sub-{subject}" / "anat" for folder in (root, root / "derivatives" / "truth")
-        )
+        anat, truth = (folder / f"sub-{subject}" / "anat" for folder in (root, root / "derivatives" / "truth"))
         for folder in (anat, truth):
             folder.mkdir(parents=True, exist_ok=True)
         for contrast in contrasts:
@@ -45,6 +40,4 @@ def simulate_study(
             write(anat / f"sub-{subject}_{contrast}.nii.gz", image.holding(image.data.round()))
             write(truth / f"sub-{subject}_desc-{contrast}_dseg.nii.gz", labels)
     write_text(root / "README", _README)
-    write_json(
-        root / "dataset_description.json", {"Name": NAME, "BIDSVersion": "1.10.0", "DatasetType": "raw"}
-    )
+    write_json(root / "dataset_description.json", {"Name": NAME, "BIDSVersion": "1.10.0", "DatasetType": "raw"})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -19,7 +20,7 @@ _OUTLYING, _FEWEST_FOR_OUTLIERS = 3.5, 5
 
 def metrics_table(records: Iterable[Record], missing: Iterable[str] = ()) -> pd.DataFrame:
     """A row for each thing scored, and one for each session or ``missing`` subject with no score."""
-    rows = [{"participant_id": f"sub-{subject}", "status": "missing"} for subject in missing]
+    rows: list[dict[str, Any]] = [{"participant_id": f"sub-{subject}", "status": "missing"} for subject in missing]
     for record in records:
         session = {
             "participant_id": f"sub-{record.subject}",
@@ -27,7 +28,7 @@ def metrics_table(records: Iterable[Record], missing: Iterable[str] = ()) -> pd.
             "status": "failed" if record.errors else "flagged" if record.warnings else "ok",
             "notes": " ".join("; ".join(record.errors + record.warnings).split()) or None,
         }
-        rows += [session | scores for scores in record.scores or [{}]]  # type: ignore[operator]
+        rows += [session | scores for scores in record.scores or [{}]]
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(dict.fromkeys(METRICS, float))
     return table.sort_values(["participant_id", "session_id", *COMPARABLE], ignore_index=True)
 

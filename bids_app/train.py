@@ -33,10 +33,8 @@ def _recipe(plan: ModelPlan, settings: Settings, seed: int) -> str:
     """Equal recipes make equal models, wherever the data lies."""
     content = cache(lambda path: file_digest(path) if path and path.exists() else None)
     scans = [(use, use.session.scans[contrast]) for use in plan.uses for contrast in use.contrasts]
-    data = [
-        (use.role, use.split, scan.path.name, content(scan.path), content(scan.mask)) for use, scan in scans
-    ]
-    sections = [settings.synthesis] if plan.task else [settings.registration, settings.prediction]
+    data = [(use.role, use.split, scan.path.name, content(scan.path), content(scan.mask)) for use, scan in scans]
+    sections: list[Any] = [settings.synthesis] if plan.task else [settings.registration, settings.prediction]
     return digest(plan.name, data, [asdict(section) for section in sections], seed)
 
 
@@ -63,9 +61,7 @@ def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
 def _prepared(use: Use, outcomes: dict[str, Outcome]) -> dict[str, Any] | None:
     """The outputs of the steps that a use needs, or ``None`` if one of them failed."""
     outputs, (first, *others) = outcomes[use.session.workflow_name].outputs, use.contrasts
-    if f"prepare_{first}.extract" not in outputs or any(
-        f"align_{c}_to_{first}" not in outputs for c in others
-    ):
+    if f"prepare_{first}.extract" not in outputs or any(f"align_{c}_to_{first}" not in outputs for c in others):
         return None
     aligned = [outputs[f"align_{contrast}_to_{first}"] for contrast in others]
     return outputs[f"prepare_{first}.extract"] | {
@@ -93,15 +89,11 @@ def _slicing(usable: list[tuple[Use, dict[str, Any]]], finest_mm: float) -> dict
     }
 
 
-def _native_scans(
-    uses: list[Use], outcomes: dict[str, Outcome], is_template: bool
-) -> dict[str, dict[str, Any]]:
+def _native_scans(uses: list[Use], outcomes: dict[str, Outcome], is_template: bool) -> dict[str, dict[str, Any]]:
     """The inputs of each contrast's `LearnReference`. A template has no validation subjects, so a quarter stand in."""
     scans = {}
     for contrast in sorted({contrast for use in uses for contrast in use.contrasts}):
-        having = sorted(
-            (use for use in uses if contrast in use.contrasts), key=lambda use: use.split != "validation"
-        )
+        having = sorted((use for use in uses if contrast in use.contrasts), key=lambda use: use.split != "validation")
         outputs = [outcomes[use.session.workflow_name].outputs for use in having]
         scans[contrast] = {
             "in_files": [steps[f"prepare_{contrast}.correct"]["out_file"] for steps in outputs],
@@ -114,12 +106,7 @@ def _native_scans(
 
 
 def _workflow(
-    plan: ModelPlan,
-    recipe: str,
-    outcomes: dict[str, Outcome],
-    settings: Settings,
-    checkpoints: Path,
-    run: Execution,
+    plan: ModelPlan, recipe: str, outcomes: dict[str, Outcome], settings: Settings, checkpoints: Path, run: Execution
 ) -> Workflow | None:
     prepared = [(use, _prepared(use, outcomes)) for use in plan.uses]
     usable, left_out = (
@@ -140,49 +127,32 @@ def _workflow(
     if plan.task:
         sessions = _slicing(usable, settings.synthesis.finest_pixel_mm)
         own = checkpoints / digest(left_out, run.device)
-        return init_train_synthesis_wf(
-            name, plan.task, sessions, scans, settings.synthesis, provenance, own, run
-        )
+        return init_train_synthesis_wf(name, plan.task, sessions, scans, settings.synthesis, provenance, own, run)
     brains = [
         {"in_file": f["in_files"][0], "mask_file": f["mask_file"], "pose": f["pose"], "label": f["label"]}
         for _, f in usable
     ]
     return init_template_wf(
-        name,
-        plan.uses[0].contrasts[0],
-        brains,
-        scans,
-        settings.registration,
-        settings.prediction,
-        provenance,
-        run,
+        name, plan.uses[0].contrasts[0], brains, scans, settings.registration, settings.prediction, provenance, run
     )
 
 
-def _train(
-    plans: list[ModelPlan], recipes: dict[str, str], settings: Settings, run: Execution, runner: Runner
-) -> bool:
+def _train(plans: list[ModelPlan], recipes: dict[str, str], settings: Settings, run: Execution, runner: Runner) -> bool:
     outcomes, run = _prepare(plans, runner), replace(run, threads=runner.threads())
     folders = {plan.name: runner.folder / "checkpoints" / recipes[plan.name] for plan in plans}
     for warning in (warning for outcome in outcomes.values() for warning in outcome.gathered("warnings")):
         log.warning("Warning: %s", warning)
-    workflows = {
-        p.name: _workflow(p, recipes[p.name], outcomes, settings, folders[p.name], run) for p in plans
-    }
+    workflows = {p.name: _workflow(p, recipes[p.name], outcomes, settings, folders[p.name], run) for p in plans}
     for plan in plans:
         remove_partial_files(run.output_dir / "models" / plan.name)
-    trained = (
-        runner.run(ready) if (ready := [workflow for workflow in workflows.values() if workflow]) else {}
-    )
+    trained = runner.run(ready) if (ready := [workflow for workflow in workflows.values() if workflow]) else {}
     for name, workflow in workflows.items():
         if workflow and "publish" in (outcome := trained[workflow.name]).outputs:
             for warning in outcome.outputs["train"]["warnings"]:
                 log.warning("Warning: %s", warning)
             log.info("Wrote %s", outcome.outputs["publish"]["published"])
             shutil.rmtree(folders[name], ignore_errors=True)
-    return all(workflows.values()) and not any(
-        outcome.errors for outcome in (*outcomes.values(), *trained.values())
-    )
+    return all(workflows.values()) and not any(outcome.errors for outcome in (*outcomes.values(), *trained.values()))
 
 
 def run(options: Namespace) -> bool:
@@ -212,8 +182,7 @@ def run(options: Namespace) -> bool:
                 log.info("%s is up to date", folder)
             elif stored[plan.name]:
                 require(
-                    options.overwrite,
-                    f"{folder}: was trained on other data or settings; add --overwrite to replace it",
+                    options.overwrite, f"{folder}: was trained on other data or settings; add --overwrite to replace it"
                 )
         succeeded = not stale or _train(stale, recipes, settings, execution, runner)
         left_out = sorted({name for plan in plans for name in _stored(plan, options).get("left_out", ())})

@@ -4,14 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nipype.interfaces.base import (
-    BaseInterfaceInputSpec,
-    File,
-    InputMultiObject,
-    SimpleInterface,
-    TraitedSpec,
-    traits,
-)
+from nipype.interfaces.base import BaseInterfaceInputSpec, File, InputMultiObject, SimpleInterface, TraitedSpec, traits
 
 from ..pipeline.backend import cpu_threads
 from ..pipeline.errors import InputError
@@ -78,13 +71,9 @@ class Step(SimpleInterface):
             with cpu_threads(self.inputs.num_threads):
                 outputs = self._compute(folder)
         except (InputError, OSError, MemoryError) as error:
-            (folder / CAUSE_FILE).write_text(
-                self._labelled(str(error) or type(error).__name__), encoding="utf-8"
-            )
+            (folder / CAUSE_FILE).write_text(self._labelled(str(error) or type(error).__name__), encoding="utf-8")
             raise
         outputs["warnings"] = [self._labelled(warning) for warning in outputs.get("warnings", ())]
         outputs["scores"] = [(self.inputs.context or {}) | row for row in outputs.get("scores", ())]
-        self._results = {
-            name: str(value) if isinstance(value, Path) else value for name, value in outputs.items()
-        }
+        self._results = {name: str(value) if isinstance(value, Path) else value for name, value in outputs.items()}
         return runtime

@@ -122,9 +122,7 @@ class DrawRegistration(Step):
         expansion = np.log2(read(self.inputs.jacobian_file).data.clip(1e-3)) * brain
         panels = [
             anatomical("template", template.data, brain),
-            anatomical(
-                "warped, template's outlines", warped, brain, [(brain, RED), (tissues[1] > 0.5, BLUE)]
-            ),
+            anatomical("warped, template's outlines", warped, brain, [(brain, RED), (tissues[1] > 0.5, BLUE)]),
             anatomical("the subject's 10 mm grid", warped, brain, [(cell, YELLOW) for cell in cells]),
             Panel("Jacobian, 1/3 (blue) to 3 (red)", expansion, (-np.log2(3), np.log2(3)), DIVERGING),
         ]

@@ -35,9 +35,7 @@ def _reading(path: FilePath) -> Iterator[None]:
     except _UNREADABLE as error:
         if Path(path).is_symlink() and not Path(path).exists():
             raise InputError(f"{path}: is a link to a file that is not there; try `datalad get`") from error
-        raise InputError(
-            f"{path}: cannot be read as a NIfTI image: {' '.join(str(error).split())}"
-        ) from error
+        raise InputError(f"{path}: cannot be read as a NIfTI image: {' '.join(str(error).split())}") from error
 
 
 class Stored:
@@ -54,14 +52,9 @@ class Stored:
                 f"its header claims {'×'.join(map(str, image.shape))} voxels; the limits are "
                 f"{MOST_VOXELS_ALONG_AN_AXIS:,} along an axis and {MOST_VOXELS:,} in all",
             )
-            require(
-                image.get_data_dtype().kind in "iuf",
-                "its voxels are complex or coloured; a magnitude is needed",
-            )
+            require(image.get_data_dtype().kind in "iuf", "its voxels are complex or coloured; a magnitude is needed")
             forms = (image.header.get_sform(coded=True)[0], image.header.get_qform(coded=True)[0])
-            self.forms = [
-                a for a in forms if a is not None and np.isfinite(a).all() and np.linalg.det(a) != 0
-            ]
+            self.forms = [a for a in forms if a is not None and np.isfinite(a).all() and np.linalg.det(a) != 0]
             unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
             self.affine = np.diag([unit] * 3 + [1]) @ (self.forms or [image.header.get_base_affine()])[0]
             extent = (np.linalg.norm(self.affine[:3, :3], axis=0) * self.shape).max()
@@ -85,9 +78,7 @@ class Stored:
         with _reading(self.path):
             count = prod(self.image.shape[3:])
             require(channels or count == 1, f"it holds {count} volumes; one is needed")
-            data = self.image.get_fdata(dtype=np.float32, caching="unchanged").reshape(
-                *self.shape, count, order="F"
-            )
+            data = self.image.get_fdata(dtype=np.float32, caching="unchanged").reshape(*self.shape, count, order="F")
         data = np.moveaxis(orientations.apply_orientation(data, self._turn), 3, 0)
         affine = self.affine @ orientations.inv_ornt_aff(self._turn, self.shape)
         return Volume(np.ascontiguousarray(data if channels else data[0]), affine)
@@ -125,9 +116,7 @@ def read_field(path: FilePath) -> Volume:
 
 
 def _save(path: Path, data: np.ndarray, affine: np.ndarray, intent: str = "none") -> Path:
-    image = nib.Nifti1Image(
-        data.astype(np.uint8 if data.dtype.kind in "bui" else np.float32, copy=False), None
-    )
+    image = nib.Nifti1Image(data.astype(np.uint8 if data.dtype.kind in "bui" else np.float32, copy=False), None)
     image.set_qform(affine, "scanner")
     image.set_sform(affine, "scanner")
     image.header.set_xyzt_units("mm")

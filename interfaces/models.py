@@ -24,11 +24,7 @@ FORMAT_VERSION = 1
 MODEL_FILE = "model.json"
 TEMPLATE_NAME = "template"
 
-_SETTINGS = {
-    "synthesis": SynthesisSettings,
-    "registration": RegistrationSettings,
-    "prediction": PredictionSettings,
-}
+_SETTINGS = {"synthesis": SynthesisSettings, "registration": RegistrationSettings, "prediction": PredictionSettings}
 
 
 def save_arrays(path: Path, arrays: dict[str, Any]) -> Path:
@@ -84,12 +80,8 @@ class Model:
     @cached_property
     def hash(self) -> str:
         """Of everything that decides the model's results."""
-        arrays = {
-            name: hashlib.sha256(np.asarray(a).tobytes()).hexdigest() for name, a in self.arrays.items()
-        }
-        return digest(
-            arrays, {k: v for k, v in self.about.items() if k not in ("format_version", "hash", "software")}
-        )
+        arrays = {name: hashlib.sha256(np.asarray(a).tobytes()).hexdigest() for name, a in self.arrays.items()}
+        return digest(arrays, {k: v for k, v in self.about.items() if k not in ("format_version", "hash", "software")})
 
     def part(self, prefix: str) -> dict[str, np.ndarray]:
         """The arrays stored `under` a prefix."""
@@ -97,9 +89,7 @@ class Model:
 
     def settings(self, section: str) -> Any:
         values = self.about["settings"][section]
-        return _SETTINGS[section](
-            **{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
-        )
+        return _SETTINGS[section](**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
 
     def reference(self, contrast: str) -> Reference:
         """What the training scans of ``contrast`` were like."""
@@ -109,9 +99,7 @@ class Model:
 
     def split_of(self, subject: str) -> str:
         """``training``, ``validation``, or ``test`` for a subject that the model never saw."""
-        return next(
-            (split for split, subjects in self.about["subjects"].items() if subject in subjects), "test"
-        )
+        return next((split for split, subjects in self.about["subjects"].items() if subject in subjects), "test")
 
     @property
     def template(self) -> Volume:
@@ -123,9 +111,7 @@ class Model:
         for index in range(self.about["stages"]):
             part = self.part(f"stage/{index}")
             matrices = (xp.asarray(part[name]) for name in ("appearance", "momentum", "mapping"))
-            dictionaries = Dictionaries(
-                next(matrices), next(matrices), next(matrices), float(part["sparsity"])
-            )
+            dictionaries = Dictionaries(next(matrices), next(matrices), next(matrices), float(part["sparsity"]))
             stages.append(Stage(dictionaries, float(part["input_scale"]), float(part["gain"])))
         return stages
 

@@ -44,9 +44,7 @@ def _cut(data: np.ndarray, axis: int, index: int, size: tuple[int, int]) -> np.n
 
 def _tile(panel: Panel, box: tuple[slice, ...], axis: int, index: int, size: tuple[int, int]) -> np.ndarray:
     values, stops = _cut(panel.data[box], axis, index, size), np.linspace(*panel.limits, len(panel.colours))
-    pixels = np.stack(
-        [np.interp(values, stops, channel) for channel in zip(*panel.colours, strict=True)], axis=2
-    )
+    pixels = np.stack([np.interp(values, stops, channel) for channel in zip(*panel.colours, strict=True)], axis=2)
     for mask, colour in panel.outlines:
         inside = _cut(mask[box], axis, index, size) > 0.5
         pixels[(inside != np.roll(inside, 1, 0)) | (inside != np.roll(inside, 1, 1))] = colour

@@ -16,9 +16,7 @@ from .models import Model, save_arrays, under
 
 
 class _LearnReferenceInputSpec(StepInputSpec):
-    in_files = InputMultiObject(
-        File(exists=True), mandatory=True, desc="corrected scans, each on its own grid"
-    )
+    in_files = InputMultiObject(File(exists=True), mandatory=True, desc="corrected scans, each on its own grid")
     mask_files = InputMultiObject(File(exists=True), mandatory=True, desc="their brain masks")
     validation = traits.Int(0, usedefault=True, desc="how many of the first scans only calibrate the score")
     contrast = traits.Enum(*CONTRASTS, mandatory=True)
@@ -36,14 +34,10 @@ class LearnReference(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, apart = self.inputs, self.inputs.validation
-        brains = [
-            partial(read_brain, *files) for files in zip(inputs.in_files, inputs.mask_files, strict=True)
-        ]
+        brains = [partial(read_brain, *files) for files in zip(inputs.in_files, inputs.mask_files, strict=True)]
         reference = Reference.learn(brains[apart:], brains[:apart], np.random.default_rng(inputs.seed))
         return {
-            "out_file": save_arrays(
-                folder / "reference.npz", under(f"reference/{inputs.contrast}", asdict(reference))
-            )
+            "out_file": save_arrays(folder / "reference.npz", under(f"reference/{inputs.contrast}", asdict(reference)))
         }
 
 
@@ -67,9 +61,7 @@ class CheckInput(Step):
         inputs = self.inputs
         reference = Model.load(inputs.model_file).reference(inputs.contrast)
         score, ratio = reference.compare(*read_brain(inputs.in_file, inputs.mask_file))
-        warning = (
-            f"it is unlike the {inputs.contrast} scans that the model learned from (novelty {score:.1f})"
-        )
+        warning = f"it is unlike the {inputs.contrast} scans that the model learned from (novelty {score:.1f})"
         return {
             "map_file": write(folder / "novelty.nii", ratio, inputs.in_file),
             "scores": [{"novelty": score}],

@@ -75,20 +75,12 @@ class LocateBrain(Step):
         image, given, contrast = read(self.inputs.in_file), None, self.inputs.contrast
         if self.inputs.mask_file:
             mask = read(self.inputs.mask_file)
-            given = (
-                mask.holding((mask.data > mask.data.max() * 1e-3).astype(np.float32)).onto(image).data > 0.5
-            )
-            require(
-                image.data[given].any(), f"{self.inputs.mask_file}: the mask is empty, or misses the scan"
-            )
+            given = mask.holding((mask.data > mask.data.max() * 1e-3).astype(np.float32)).onto(image).data > 0.5
+            require(image.data[given].any(), f"{self.inputs.mask_file}: the mask is empty, or misses the scan")
         found, warnings = locate_brain(image, icbm.atlas(), given), []
         bright_fluid = DARK_TO_BRIGHT[contrast][-1] == "CSF"
-        if contrast != "PDw" and (
-            found.fluid_over_white < 0.9 if bright_fluid else found.fluid_over_white > 1.1
-        ):
-            warnings.append(
-                f"it does not look like {contrast}: its fluid is {'dark' if bright_fluid else 'bright'}"
-            )
+        if contrast != "PDw" and (found.fluid_over_white < 0.9 if bright_fluid else found.fluid_over_white > 1.1):
+            warnings.append(f"it does not look like {contrast}: its fluid is {'dark' if bright_fluid else 'bright'}")
         return {
             "region_file": write(folder / "region.nii", image.holding(found.region), self.inputs.in_file),
             "pose": found.pose.tolist(),
@@ -185,26 +177,17 @@ class Coregister(Step):
     input_spec, output_spec = _CoregisterInputSpec, _CoregisterOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        like, fixed, moving = (
-            self.inputs.fixed_file,
-            read(self.inputs.fixed_file),
-            read(self.inputs.moving_file),
-        )
+        like, fixed, moving = (self.inputs.fixed_file, read(self.inputs.fixed_file), read(self.inputs.moving_file))
         require(fixed.is_slice == moving.is_slice, "a single slice cannot be aligned with a volume")
         brain = read_mask(self.inputs.fixed_mask)
         matrix = coregister(fixed, brain, moving, read_mask(self.inputs.moving_mask))
-        aligned = moving.holding(moving.data + 1e-30).onto(
-            fixed, matrix
-        )  # Now only what lies outside is zero.
+        aligned = moving.holding(moving.data + 1e-30).onto(fixed, matrix)  # Now only what lies outside is zero.
         covered = aligned.data > 0
         share = covered[brain].mean()
         return {
-            "out_file": write(
-                folder / "aligned.nii", aligned.holding(aligned.data * (aligned.data > 1e-29)), like
-            ),
+            "out_file": write(folder / "aligned.nii", aligned.holding(aligned.data * (aligned.data > 1e-29)), like),
             "coverage_file": write(folder / "coverage.nii", aligned.holding(covered), like),
             "transform_file": write_matrix(folder / "rigid.txt", matrix),
             "matrix": matrix.tolist(),
-            "warnings": [f"it covers only {share:.0%} of the other scan's brain"]
-            * bool(share < _LEAST_COVERAGE),
+            "warnings": [f"it covers only {share:.0%} of the other scan's brain"] * bool(share < _LEAST_COVERAGE),
         }

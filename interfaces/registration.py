@@ -39,8 +39,7 @@ def placed_subject(inputs: Any, template: Volume) -> Subject:
     """The brain of a `BrainInputSpec`, aligned affinely to ``template``."""
     rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose)
     require(
-        rough.image.is_slice == template.is_slice,
-        "one of the scan and the template is a single slice, the other not",
+        rough.image.is_slice == template.is_slice, "one of the scan and the template is a single slice, the other not"
     )
     return place(template, rough.image, rough.affine)
 
@@ -81,9 +80,7 @@ class Register(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, model = self.inputs, Model.load(self.inputs.model_file)
-        require(
-            inputs.method == "optimize" or model.about["stages"], f"{inputs.model_file}: has no predictor"
-        )
+        require(inputs.method == "optimize" or model.about["stages"], f"{inputs.model_file}: has no predictor")
         settings, subject = model.settings("registration"), placed_subject(inputs, model.template)
         registration = registration_on(inputs.device, model.template, settings)
         space, scan = registration.space, read(inputs.in_file)
@@ -106,8 +103,7 @@ class Register(Step):
                 "Affine": subject.affine.tolist(),
             },
             "measures": mapped.scores | {"inverse_error": fields.round_trip(brain_of(model.template))},
-            "warnings": [f"its deformation was stopped at {mapped.share:.0%} to avoid a fold"]
-            * (mapped.share < 1),
+            "warnings": [f"its deformation was stopped at {mapped.share:.0%} to avoid a fold"] * (mapped.share < 1),
         }
 
 

@@ -41,9 +41,7 @@ class ScoreImage(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs = self.inputs
-        scores = image_scores(
-            read(inputs.real_file).data, read(inputs.in_file).data, read_mask(inputs.mask_file)
-        )
+        scores = image_scores(read(inputs.real_file).data, read(inputs.in_file).data, read_mask(inputs.mask_file))
         if inputs.real_labels and inputs.labels:
             scores |= tissue_scores(read(inputs.real_labels).data, read(inputs.labels).data)
         return {"scores": [scores]}
@@ -65,12 +63,8 @@ class ScoreRegistration(Step):
         scores = dict(self.inputs.measures)
         if self.inputs.labels:
             model, labels = Model.load(self.inputs.model_file), read(self.inputs.labels)
-            if (
-                labels.is_slice
-            ):  # A 2D field says nothing of height, so the slice is laid in the template's plane.
-                labels = type(labels)(
-                    labels.data, labels.affine * [[1], [1], [0], [1]] + np.diag([0, 0, 1, 0])
-                )
+            if labels.is_slice:  # A 2D field says nothing of height, so the slice is laid in the template's plane.
+                labels = type(labels)(labels.data, labels.affine * [[1], [1], [0], [1]] + np.diag([0, 0, 1, 0]))
             classes = labels.holding((labels.data == np.arange(1, 4).reshape(3, 1, 1, 1)).astype(np.float32))
             carried = hard_labels(pull(classes, read_field(self.inputs.to_template)).data)
             overlap = tissue_scores(hard_labels(model.arrays["tissues"]) * brain_of(model.template), carried)

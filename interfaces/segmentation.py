@@ -31,8 +31,7 @@ def run_fast(
         if priors is not None:
             np.savetxt("identity.mat", np.eye(4), "%d")
             names = [
-                write(Path(f"{t}.nii"), image.holding(priors[TISSUES.index(t)])).name
-                for t in DARK_TO_BRIGHT["T1w"]
+                write(Path(f"{t}.nii"), image.holding(priors[TISSUES.index(t)])).name for t in DARK_TO_BRIGHT["T1w"]
             ]
             fast.inputs.trait_set(other_priors=names, init_transform="identity.mat", use_priors=True)
         try:
@@ -57,9 +56,7 @@ class _SegmentInputSpec(StepInputSpec):
 
 
 class _SegmentOutputSpec(StepOutputSpec):
-    labels_file = File(
-        desc="1 GM, 2 WM, 3 CSF; undefined, with a warning, if the scan could not be segmented"
-    )
+    labels_file = File(desc="1 GM, 2 WM, 3 CSF; undefined, with a warning, if the scan could not be segmented")
     GM = File(desc="grey matter's probability")
     WM = File(desc="white matter's probability")
     CSF = File(desc="cerebrospinal fluid's probability")
@@ -87,7 +84,4 @@ class Segment(Step):
             "labels_file": labels,
             **(dict(zip(TISSUES, probabilities, strict=True)) if inputs.probabilities else {}),
         }
-        return {
-            name: write(folder / f"{name}.nii", image.holding(data), inputs.in_file)
-            for name, data in maps.items()
-        }
+        return {name: write(folder / f"{name}.nii", image.holding(data), inputs.in_file) for name, data in maps.items()}

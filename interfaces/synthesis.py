@@ -35,9 +35,7 @@ _TABLE_SAMPLES = 400_000
 
 
 class _AlignedInputSpec(StepInputSpec):
-    in_files = InputMultiObject(
-        File(exists=True), mandatory=True, desc="corrected scans on the first one's grid"
-    )
+    in_files = InputMultiObject(File(exists=True), mandatory=True, desc="corrected scans on the first one's grid")
     region_file = needed_file("the first one's head and brain, from ExtractBrain")
     coverage_files = InputMultiObject(File(exists=True), desc="from Coregister")
 
@@ -53,19 +51,13 @@ def _aligned(inputs: Any, whole_head: bool) -> tuple[list[Volume], list[float], 
         require(image.same_grid(region), f"{path}: is not on the grid of {inputs.region_file}")
         require(image.data[brain].any(), "the scans have no brain in common")
     means = [float(image.data[brain].mean(dtype=float)) for image in images]
-    return (
-        [i.holding(i.data / mean) for i, mean in zip(images, means, strict=True)],
-        means,
-        region.holding(labels),
-    )
+    return ([i.holding(i.data / mean) for i, mean in zip(images, means, strict=True)], means, region.holding(labels))
 
 
 class _SliceSessionInputSpec(_AlignedInputSpec):
     pixel_mm = traits.Float(mandatory=True, desc="the model's in-plane resolution")
     whole_head = traits.Bool(False, usedefault=True, desc="keep the head, not only the brain")
-    role = traits.Enum(
-        "pairs", "sources", "targets", usedefault=True, desc="what the scans give; a target comes last"
-    )
+    role = traits.Enum("pairs", "sources", "targets", usedefault=True, desc="what the scans give; a target comes last")
     split = traits.Enum("training", "validation", usedefault=True)
 
 
@@ -112,24 +104,19 @@ class TrainSynthesis(Step):
         roles: dict[str, list[Example]] = {}
         for stack in self.inputs.stacks:
             if stack["split"] == split:
-                roles.setdefault(stack["role"], []).append(
-                    Example(mapped(stack["file"]), np.array(stack["affine"]))
-                )
+                roles.setdefault(stack["role"], []).append(Example(mapped(stack["file"]), np.array(stack["affine"])))
         return Cohort(**roles)
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, training, validation = self.inputs, self._cohort("training"), self._cohort("validation")
         task, count = f"{'+'.join(inputs.sources)}:{inputs.target}", len(inputs.sources)
         require(
-            training.pairs or (training.sources and training.targets),
-            f"{task}: no sources or no targets to learn from",
+            training.pairs or (training.sources and training.targets), f"{task}: no sources or no targets to learn from"
         )
         store = FolderStore(Path(inputs.checkpoint_dir or folder / "checkpoints"))
         run = Run(inputs.seed, inputs.device, store, lambda message: report_progress(f"{task} {message}"))
         if training.sources or training.targets:
-            trained = train_unpaired(
-                training, validation, [*inputs.sources, inputs.target], inputs.settings, run
-            )
+            trained = train_unpaired(training, validation, [*inputs.sources, inputs.target], inputs.settings, run)
         else:
             trained = train(training.pairs, validation.pairs, count, inputs.settings, run)
 
@@ -145,9 +132,7 @@ class TrainSynthesis(Step):
             "pixel_mm": inputs.stacks[0]["pixel_mm"],
             "whole_head": inputs.stacks[0]["whole_head"],
             "single_slices": len(mapped(inputs.stacks[0]["file"])()) == 1,
-            "target_mean": float(
-                np.median([s["means"][-1] for s in inputs.stacks if s["role"] != "sources"])
-            ),
+            "target_mean": float(np.median([s["means"][-1] for s in inputs.stacks if s["role"] != "sources"])),
             "sessions": {role: len(examples) for role, examples in vars(training).items()},
             "settings": {"synthesis": asdict(inputs.settings)},
             "seed": inputs.seed,
@@ -176,28 +161,19 @@ class Synthesize(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         model, like = Model.load(self.inputs.model_file), self.inputs.in_files[0]
         about = model.about
-        require(
-            len(self.inputs.in_files) == len(about["sources"]),
-            f"the model needs {' and '.join(about['sources'])}",
-        )
+        require(len(self.inputs.in_files) == len(about["sources"]), f"the model needs {' and '.join(about['sources'])}")
         images, _, region = _aligned(self.inputs, about["whole_head"] and not any(self.inputs.stripped or ()))
         settings = model.settings("synthesis")
-        made = synthesize(
-            model.part("network"), images, region.data, about["pixel_mm"], settings, self.inputs.device
-        )
+        made = synthesize(model.part("network"), images, region.data, about["pixel_mm"], settings, self.inputs.device)
         outputs: dict[str, Any] = {
             "out_file": write(folder / "synthetic.nii", made.holding(made.data * about["target_mean"]), like),
             "stripped": not (region.data == HEAD).any(),
             "warnings": [],
         }
         if not about["sessions"]["pairs"]:
-            outputs["warnings"].append(
-                "its accuracy is unverified: the model was trained with no paired scans"
-            )
+            outputs["warnings"].append("its accuracy is unverified: the model was trained with no paired scans")
         if region.is_slice != about["single_slices"]:
-            outputs["warnings"].append(
-                "one of the scan and the model's training data is a single slice, the other not"
-            )
+            outputs["warnings"].append("one of the scan and the model's training data is a single slice, the other not")
         if self.inputs.baseline and "lookup_table" in model.arrays:
             table, brain = np.zeros_like(made.data), region.data == BRAIN
             table[brain] = look_up(model.arrays["lookup_table"], images[0].data[brain]) * about["target_mean"]

@@ -16,14 +16,7 @@ from ..pipeline.errors import InputError, require
 from ..pipeline.lddmm.maps import pull
 from ..pipeline.lddmm.registration import Space, Subject
 from ..pipeline.lddmm.settings import RegistrationSettings
-from ..pipeline.lddmm.template import (
-    brain_of,
-    first_template,
-    map_subject,
-    mean_stretch,
-    natural_spacing,
-    recentre,
-)
+from ..pipeline.lddmm.template import brain_of, first_template, map_subject, mean_stretch, natural_spacing, recentre
 from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.scdl.settings import PredictionSettings
 from ..pipeline.volume import Volume
@@ -65,12 +58,8 @@ class StartTemplate(Step):
         return map(read_subject, self.inputs.in_files, self.inputs.mask_files, self.inputs.poses)
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        grids = [
-            subject.image.holding(np.broadcast_to(0, subject.image.shape)) for subject in self._subjects()
-        ]
-        require(
-            len({grid.is_slice for grid in grids}) == 1, "a template cannot mix single slices and volumes"
-        )
+        grids = [subject.image.holding(np.broadcast_to(0, subject.image.shape)) for subject in self._subjects()]
+        require(len({grid.is_slice for grid in grids}) == 1, "a template cannot mix single slices and volumes")
         spacing = self.inputs.settings.template_mm or natural_spacing(grids)
         return {
             "template_file": write(
@@ -101,11 +90,7 @@ class MatchTemplate(Step):
         registration = registration_on(inputs.device, template, inputs.settings)
         if not inputs.deformable:
             warped = subject.image.smoothed_for(template.spacing[0]).onto(template, subject.affine)
-            return {
-                "affine": subject.affine,
-                "momentum": to_numpy(registration.space.zero()),
-                "warped": warped.data,
-            }
+            return {"affine": subject.affine, "momentum": to_numpy(registration.space.zero()), "warped": warped.data}
         mapped = map_subject(registration.space, subject, to_numpy(registration(subject)))
         match = {"affine": subject.affine, "momentum": mapped.momentum, "warped": mapped.warped.data}
         if inputs.contrast:
@@ -142,10 +127,7 @@ class _Matches:
                 continue
             self.affines[index] = match.pop("affine")
             totals = {name: totals.get(name, 0) + array for name, array in match.items()}
-        require(
-            len(self.affines) >= FEWEST_SUBJECTS,
-            "; ".join(["too few subjects for a template", *self.failures]),
-        )
+        require(len(self.affines) >= FEWEST_SUBJECTS, "; ".join(["too few subjects for a template", *self.failures]))
         self.means = {name: total / len(self.affines) for name, total in totals.items()}
 
 
@@ -156,10 +138,7 @@ class UpdateTemplate(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         template, matches = read(self.inputs.template_file), _Matches(self.inputs.match_files)
-        mean, stretch = (
-            template.holding(matches.means["warped"]),
-            mean_stretch(list(matches.affines.values())),
-        )
+        mean, stretch = (template.holding(matches.means["warped"]), mean_stretch(list(matches.affines.values())))
         updated = recentre(Space(template, self.inputs.settings), mean, matches.means["momentum"], stretch)
         report_progress(f"{self.inputs.label or 'template'}: averaged {len(matches.affines)} subjects")
         return {"template_file": write(folder / "template.nii", updated)}
@@ -176,21 +155,17 @@ class TrainPredictor(Step):
     input_spec, output_spec = _TrainPredictorInputSpec, ModelOutputSpec
 
     def _subject(self, index: int, affine: np.ndarray) -> Subject:
-        return Subject(
-            read_subject(self.inputs.in_files[index], self.inputs.mask_files[index], None).image, affine
-        )
+        return Subject(read_subject(self.inputs.in_files[index], self.inputs.mask_files[index], None).image, affine)
 
     def _stages(self, space: Space, matches: _Matches, rng: np.random.Generator) -> dict[str, Any]:
         chosen = rng.permutation(list(matches.affines))[: self.inputs.prediction.cases].tolist()
         subjects = [partial(self._subject, index, matches.affines[index]) for index in chosen]
         momenta = [load_arrays(self.inputs.match_files[index])["momentum"] for index in chosen]
-        cascade, arrays = Cascade(space, self.inputs.prediction), {}
+        cascade = Cascade(space, self.inputs.prediction)
         cascade.learn(subjects, momenta, rng, progress=report_progress)
+        arrays: dict[str, Any] = {}
         for number, stage in enumerate(cascade.stages):
-            parts = {
-                name: to_numpy(getattr(stage.regressor, name))
-                for name in ("appearance", "momentum", "mapping")
-            }
+            parts = {name: to_numpy(getattr(stage.regressor, name)) for name in ("appearance", "momentum", "mapping")}
             scalars = {
                 "sparsity": self.inputs.prediction.appearance_sparsity,
                 "input_scale": stage.input_scale,
@@ -205,18 +180,12 @@ class TrainPredictor(Step):
         return float(np.linalg.norm(field.data, axis=0)[brain_of(template)].mean())
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        inputs, template, matches = (
-            self.inputs,
-            read(self.inputs.template_file),
-            _Matches(self.inputs.match_files),
-        )
+        inputs, template, matches = (self.inputs, read(self.inputs.template_file), _Matches(self.inputs.match_files))
         rng, count, warnings = np.random.default_rng(inputs.seed), len(matches.affines), matches.failures
         arrays = {"template": template.data, "affine": template.affine, "tissues": matches.means["tissues"]}
         learnable = count >= inputs.prediction.fewest_subjects
         if learnable:
-            arrays |= self._stages(
-                registration_on(inputs.device, template, inputs.settings).space, matches, rng
-            )
+            arrays |= self._stages(registration_on(inputs.device, template, inputs.settings).space, matches, rng)
         else:
             needed = inputs.prediction.fewest_subjects
             warnings.append(

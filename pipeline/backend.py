@@ -14,6 +14,9 @@ from threadpoolctl import threadpool_limits
 type Array = Any
 """A NumPy or CuPy array."""
 
+type Scalar = Any
+"""A number in the precision of the arrays beside it."""
+
 FAST_MATH = {"contract", "reassoc", "nsz", "nnan"}
 """No approximate reciprocals: a voxel must round alike whichever thread or vector lane it falls to."""
 
@@ -87,6 +90,6 @@ def cpu_threads(count: int) -> Iterator[None]:
         numba.set_num_threads(before)
 
 
-def elementwise[**P, R](formula: Callable[P, R]) -> Callable[P, R]:
+def elementwise[R](formula: Callable[..., R]) -> Callable[..., R]:
     """Let Numba fuse a formula on flat arrays into one loop; the GPU evaluates it as it stands."""
     return with_cpu_form(kernel(formula))(formula)

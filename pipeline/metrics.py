@@ -19,9 +19,7 @@ def image_scores(truth: np.ndarray, prediction: np.ndarray, mask: np.ndarray) ->
         return {"psnr": np.nan, "ssim": np.nan}
     box = bounding_box(mask, 1)
     inside = mask[box]
-    real, made = (
-        image[box] * inside / np.float32(image[mask].mean(dtype=float)) for image in (truth, prediction)
-    )
+    real, made = (image[box] * inside / np.float32(image[mask].mean(dtype=float)) for image in (truth, prediction))
     peak = float(np.percentile(real[inside], 99.9))
     error = float(np.square(real - made)[inside].mean(dtype=float))
 

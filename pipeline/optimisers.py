@@ -33,9 +33,7 @@ def _direction(gradient: Array, memory: deque[tuple[Array, Array, float]]) -> Ar
     return direction
 
 
-def lbfgs(
-    objective: Objective, start: Array, iterations: int, first_step: float
-) -> tuple[Array, list[float]]:
+def lbfgs(objective: Objective, start: Array, iterations: int, first_step: float) -> tuple[Array, list[float]]:
     """Minimise from ``start``; return the point and the value at each iteration.
 
     The first step, which has no curvature to go by, changes no entry by more than ``first_step``.

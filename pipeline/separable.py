@@ -38,7 +38,7 @@ def box(size: int, width: float) -> Matrix:
 
 def derivative(size: int) -> np.ndarray:
     """Central differences, one-sided at the ends, and zero along an axis of one voxel."""
-    return np.gradient(np.eye(size), axis=0) if size > 1 else np.zeros((1, 1))
+    return np.asarray(np.gradient(np.eye(size), axis=0)) if size > 1 else np.zeros((1, 1))
 
 
 def forward_difference(size: int) -> np.ndarray:

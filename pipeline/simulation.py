@@ -39,9 +39,7 @@ class Head:
         maps = maps.cropped(bounding_box(brain.data)).resized(2.0).padded(10)
         inside, grey_part, white_part = maps.data.clip(0, 1)
         distance = separable.smooth(ndimage.distance_transform_edt(inside < 0.5, maps.spacing), [0.7] * 3)
-        cavity, skull, scalp = (
-            (edge + 1 - distance).clip(0, 2) / 2 for edge in (_FLUID_MM, _SKULL_MM, _SCALP_MM)
-        )
+        cavity, skull, scalp = ((edge + 1 - distance).clip(0, 2) / 2 for edge in (_FLUID_MM, _SKULL_MM, _SCALP_MM))
         tissues = np.stack([grey_part, white_part, 1.8 * (1 - grey_part - white_part).clip(0)]) ** 3
         layers = [*(cavity * tissues / tissues.sum(0)), skull - cavity, scalp - skull]
         return cls(maps.holding(np.stack(layers, dtype=np.float32)))
@@ -49,9 +47,7 @@ class Head:
     def individual(self, rng: np.random.Generator) -> Self:
         """Another person: a smooth random deformation, and another size."""
         shape = (3, *self.fractions.shape)
-        field = self.fractions.holding(
-            2.5 * _smooth_noise(shape, 6, rng) + 1.2 * _smooth_noise(shape, 13, rng)
-        )
+        field = self.fractions.holding(2.5 * _smooth_noise(shape, 6, rng) + 1.2 * _smooth_noise(shape, 13, rng))
         warped = pull(self.fractions, field)
         return type(self)(Volume(warped.data, np.diag([*rng.normal(0.92, 0.025, 3), 1]) @ warped.affine))
 

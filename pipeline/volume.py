@@ -70,9 +70,7 @@ class Volume:
         return type(self)(data, self.affine)
 
     def same_grid(self, other: "Volume") -> bool:
-        return self.shape == other.shape and np.allclose(
-            self.affine, other.affine, rtol=0, atol=SAME_PLACE_MM
-        )
+        return self.shape == other.shape and np.allclose(self.affine, other.affine, rtol=0, atol=SAME_PLACE_MM)
 
     def cropped(self, box: tuple[slice, ...]) -> Self:
         return type(self)(self.data[..., *box], self.affine @ translation([edge.start for edge in box]))
@@ -98,9 +96,7 @@ class Volume:
 
     def smoothed_for(self, spacing: float) -> Self:
         """Blurred, so that it can be sampled ``spacing`` mm apart."""
-        return self.holding(
-            separable.smooth(self.data, [separable.antialiasing(spacing / s) for s in self.spacing])
-        )
+        return self.holding(separable.smooth(self.data, [separable.antialiasing(spacing / s) for s in self.spacing]))
 
     def positions(self) -> Array:
         """Every voxel's place in mm: (3, x, y, z)."""

@@ -35,13 +35,7 @@ class Jobs:
     @property
     def anchor(self) -> str | None:
         """The contrast on whose grid the registration is done."""
-        return (
-            self.stand_in.sources[0]
-            if self.stand_in
-            else self.template.about["contrast"]
-            if self.template
-            else None
-        )
+        return self.stand_in.sources[0] if self.stand_in else self.template.about["contrast"] if self.template else None
 
     @property
     def contrasts(self) -> dict[str, Model]:
@@ -53,9 +47,7 @@ class Jobs:
 
     def couples(self, all_to_anchor: bool) -> set[tuple[str, str]]:
         """The alignments that are needed, as (moving, fixed)."""
-        couples = {
-            (c, task.sources[0]) for task in self.syntheses for c in task.contrasts[1:] if self.session.has(c)
-        }
+        couples = {(c, task.sources[0]) for task in self.syntheses for c in task.contrasts[1:] if self.session.has(c)}
         if all_to_anchor and self.anchor:
             couples |= {(self.anchor, contrast) for contrast in self.contrasts if contrast != self.anchor}
         return couples

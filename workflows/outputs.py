@@ -6,7 +6,7 @@ from typing import Any
 from ..interfaces.segmentation import Segment
 from ..pipeline.contrasts import TISSUES
 from .study import Execution, Scan, Session
-from .wiring import Port, Workflow
+from .wiring import Needs, Port, Workflow
 
 SEGMENTERS = {
     "fsl": "FSL FAST [Zhang 2001]",
@@ -19,25 +19,18 @@ def figure_path(session: Session, name: str, run: Execution) -> Path:
 
 
 def add_tissues(
-    workflow: Workflow,
-    name: str,
-    grid: Scan,
-    run: Execution,
-    sidecar: dict[str, Any] | None = None,
-    **inputs: Any,
+    workflow: Workflow, name: str, grid: Scan, run: Execution, sidecar: dict[str, Any] | None = None, **inputs: Any
 ) -> Port:
     """Segment an image on a scan's ``grid``, and give its labels. With a ``sidecar``, write it as ``desc-name``."""
     choices = {"segmenter": run.segmenter, "settings": run.segmentation, "probabilities": sidecar is not None}
     tissues = workflow.step(
-        Segment, f"segment_{name}", mem_gb=1, label=f"{grid.stem} ({name})", **choices, **inputs
+        Segment, f"segment_{name}", Needs(mem_gb=1), label=f"{grid.stem} ({name})", **choices, **inputs
     )
     if sidecar is not None:
         folder, sidecar = run.anat_folder(grid), sidecar | {"Segmenter": run.segmenter}
         workflow.publish(tissues.labels_file, folder / f"{grid.stem}_desc-{name}_dseg.nii.gz", sidecar)
         for tissue in TISSUES:
             workflow.publish(
-                getattr(tissues, tissue),
-                folder / f"{grid.stem}_label-{tissue}_desc-{name}_probseg.nii.gz",
-                sidecar,
+                getattr(tissues, tissue), folder / f"{grid.stem}_label-{tissue}_desc-{name}_probseg.nii.gz", sidecar
             )
     return tissues.labels_file

@@ -20,16 +20,11 @@ class _SessionBuilder:
     def __init__(self, jobs: Jobs, run: Execution) -> None:
         self.jobs, self.session, self.run = jobs, jobs.session, run
         self.workflow = Workflow(jobs.session.workflow_name)
-        prepared = Prepared(
-            self.workflow, jobs.session, jobs.contrasts, jobs.couples(run.segmentation.priors)
-        )
+        prepared = Prepared(self.workflow, jobs.session, jobs.contrasts, jobs.couples(run.segmentation.priors))
         self.scans, self.aligned = prepared.scans, prepared.aligned
 
     def synthesis(self, task: Task, model: Model) -> Outputs:
-        first, others = (
-            self.scans[task.sources[0]],
-            [self.aligned[c, task.sources[0]] for c in task.sources[1:]],
-        )
+        first, others = (self.scans[task.sources[0]], [self.aligned[c, task.sources[0]] for c in task.sources[1:]])
         return self.workflow.nest(
             init_synthesis_wf(self.session, model, self.run),
             sources=[first.image, *(other.out_file for other in others)],
@@ -55,43 +50,23 @@ class _SessionBuilder:
         workflow, scan, prepared = self.workflow, self.session.scans[contrast], self.scans[contrast]
         folder, sidecar = self.run.anat_folder(scan), {"Sources": [self.run.source_uri(scan)]}
         brain = {"in_file": prepared.image, "mask_file": prepared.mask}
-        row = {
-            "job": "input",
-            "task": contrast,
-            "model": model.hash,
-            "split": model.split_of(self.session.subject),
-        }
-        known = {
-            "model_file": str(model.path),
-            "fingerprint": model.hash,
-            "context": row,
-            "label": scan.path.name,
-        }
+        row = {"job": "input", "task": contrast, "model": model.hash, "split": model.split_of(self.session.subject)}
+        known = {"model_file": str(model.path), "fingerprint": model.hash, "context": row, "label": scan.path.name}
         novelty = workflow.step(CheckInput, f"check_{contrast}", contrast=contrast, **brain, **known).map_file
         labels = add_tissues(
             workflow, contrast, scan, self.run, sidecar, contrast=contrast, priors_file=priors, **brain
         )
         figure = workflow.step(
-            DrawScan,
-            f"draw_{contrast}",
-            raw_file=prepared.conformed,
-            novelty_file=novelty,
-            labels=labels,
-            **brain,
+            DrawScan, f"draw_{contrast}", raw_file=prepared.conformed, novelty_file=novelty, labels=labels, **brain
         )
         workflow.publish(
-            prepared.image,
-            folder / f"{scan.stem}_desc-preproc_{contrast}.nii.gz",
-            sidecar,
-            stripped=prepared.stripped,
+            prepared.image, folder / f"{scan.stem}_desc-preproc_{contrast}.nii.gz", sidecar, stripped=prepared.stripped
         )
         workflow.publish(
             prepared.mask, folder / f"{scan.stem}_desc-{contrast}_mask.nii.gz", sidecar | {"Type": "Brain"}
         )
         workflow.publish(
-            novelty,
-            folder / f"{scan.stem}_desc-{contrast}_novelty.nii.gz",
-            sidecar | {"ModelHash": model.hash},
+            novelty, folder / f"{scan.stem}_desc-{contrast}_novelty.nii.gz", sidecar | {"ModelHash": model.hash}
         )
         workflow.publish(figure.out_file, figure_path(self.session, contrast, self.run))
         return labels
@@ -101,12 +76,8 @@ class _SessionBuilder:
         folder, reference = self.run.anat_folder(scan), self.run.source_uri(self.session.scans[fixed])
         sidecar = {"Sources": [self.run.source_uri(scan)], "SpatialReference": reference}
         shown = {"in_file": self.scans[fixed].image, "mask_file": self.scans[fixed].mask, "labels": labels}
-        figure = workflow.step(
-            DrawAlignment, f"draw_{moving}_on_{fixed}", aligned_file=aligned.out_file, **shown
-        )
-        workflow.publish(
-            aligned.transform_file, folder / f"{scan.stem}_from-{moving}_to-{fixed}_mode-image_xfm.txt"
-        )
+        figure = workflow.step(DrawAlignment, f"draw_{moving}_on_{fixed}", aligned_file=aligned.out_file, **shown)
+        workflow.publish(aligned.transform_file, folder / f"{scan.stem}_from-{moving}_to-{fixed}_mode-image_xfm.txt")
         path = folder / f"{scan.stem}_space-{fixed}_desc-preproc_{moving}.nii.gz"
         workflow.publish(aligned.out_file, path, sidecar, stripped=self.scans[moving].stripped)
         workflow.publish(figure.out_file, figure_path(self.session, f"{moving}AlignedTo{fixed}", self.run))
@@ -153,19 +124,12 @@ def init_session_wf(jobs: Jobs, run: Execution) -> Workflow:
         if run.segmentation.priors:
             priors = {contrast: build.priors(contrast, template, registered) for contrast in jobs.contrasts}
 
-    labels = {
-        contrast: build.scan(contrast, model, priors.get(contrast))
-        for contrast, model in jobs.contrasts.items()
-    }
+    labels = {contrast: build.scan(contrast, model, priors.get(contrast)) for contrast, model in jobs.contrasts.items()}
     for moving, fixed in build.aligned:
         build.alignment(moving, fixed, labels[fixed])
-    made_labels = {
-        t: build.evaluation(t, made[t], labels[t.sources[0]], priors.get(t.sources[0])) for t in made
-    }
+    made_labels = {t: build.evaluation(t, made[t], labels[t.sources[0]], priors.get(t.sources[0])) for t in made}
     if template and anchor:
-        build.registration_scores(
-            template, registered, made_labels[jobs.stand_in] if jobs.stand_in else labels[anchor]
-        )
+        build.registration_scores(template, registered, made_labels[jobs.stand_in] if jobs.stand_in else labels[anchor])
     build.workflow.__postdesc__ = (
         "Contrasts of one session were aligned rigidly by mutual information. " * bool(build.aligned)
         + f"Tissues were segmented with {SEGMENTERS[run.segmenter]}."

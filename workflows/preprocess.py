@@ -17,18 +17,12 @@ def init_scan_wf(scan: Scan) -> Workflow:
         "Each scan was corrected for its bias field with N4 [Tustison 2010]. Unless it was skull-stripped or "
         "came with a mask, its brain was outlined by deforming the ICBM152 tissue maps [Fonov 2011] onto it. "
     )
-    raw = workflow.step(
-        Conform, "conform", in_file=str(scan.path), fingerprint=scan.fingerprint, label=label
-    ).out_file
+    raw = workflow.step(Conform, "conform", in_file=str(scan.path), fingerprint=scan.fingerprint, label=label).out_file
     mask = str(scan.mask) if scan.mask else None
-    found = workflow.step(
-        LocateBrain, "locate", in_file=raw, contrast=scan.contrast, mask_file=mask, label=label
-    )
+    found = workflow.step(LocateBrain, "locate", in_file=raw, contrast=scan.contrast, mask_file=mask, label=label)
     rough = {"region_file": found.region_file, "label": label}
     image = workflow.step(CorrectBias, "correct", in_file=raw, **rough).out_file
-    brain = workflow.step(
-        ExtractBrain, "extract", in_file=image, pose=found.pose, is_final=found.is_final, **rough
-    )
+    brain = workflow.step(ExtractBrain, "extract", in_file=image, pose=found.pose, is_final=found.is_final, **rough)
     workflow.outputnode(
         conformed=raw,
         image=image,
@@ -44,15 +38,9 @@ class Prepared:
     """Adds to ``workflow`` the steps that prepare some contrasts, and align each (moving, fixed) couple."""
 
     def __init__(
-        self,
-        workflow: Workflow,
-        session: Session,
-        contrasts: Iterable[str],
-        couples: Iterable[tuple[str, str]],
+        self, workflow: Workflow, session: Session, contrasts: Iterable[str], couples: Iterable[tuple[str, str]]
     ) -> None:
-        self.scans = {
-            contrast: workflow.nest(init_scan_wf(session.scans[contrast])) for contrast in sorted(contrasts)
-        }
+        self.scans = {contrast: workflow.nest(init_scan_wf(session.scans[contrast])) for contrast in sorted(contrasts)}
         self.aligned: dict[tuple[str, str], Outputs] = {
             (moving, fixed): workflow.step(
                 Coregister,

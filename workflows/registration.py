@@ -7,7 +7,7 @@ from ..interfaces.registration import Register
 from .jobs import Jobs
 from .outputs import figure_path
 from .study import Execution
-from .wiring import Workflow
+from .wiring import Needs, Workflow
 
 TEMPLATE_PATH = "tpl-study/anat/tpl-study_{contrast}.nii.gz"
 
@@ -36,7 +36,7 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
     )
     brain = {"in_file": given.image, "mask_file": given.mask, "pose": given.pose, "label": scan.path.name}
     found = workflow.step(
-        Register, "register", run.threads, 2, method=jobs.method, device=run.device, **brain, **template
+        Register, "register", Needs(run.threads, 2), method=jobs.method, device=run.device, **brain, **template
     )
 
     sources = jobs.stand_in.sources if jobs.stand_in else (contrast,)
@@ -47,9 +47,7 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
         "Synthetic": jobs.stand_in is not None,
     }
     if jobs.stand_in:
-        sidecar["Description"] = (
-            f"Registered through a synthetic {contrast}, since the session has no real one."
-        )
+        sidecar["Description"] = f"Registered through a synthetic {contrast}, since the session has no real one."
         sidecar["ModelHash"] = jobs.syntheses[jobs.stand_in].hash
     in_space = sidecar | {"SpatialReference": f"bids::{TEMPLATE_PATH.format(contrast=contrast)}"}
     for port, ending, metadata, extra in (
@@ -61,11 +59,7 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
     ):
         workflow.publish(port, stem.with_name(f"{stem.name}_{ending}.nii.gz"), metadata, **extra)
 
-    shown = {
-        "warped_file": found.warped_file,
-        "jacobian_file": found.jacobian_file,
-        "to_template": found.to_template,
-    }
+    shown = {"warped_file": found.warped_file, "jacobian_file": found.jacobian_file, "to_template": found.to_template}
     figure = workflow.step(DrawRegistration, "draw", **shown, **template)
     workflow.publish(figure.out_file, figure_path(jobs.session, "registration", run))
     workflow.outputnode(to_template=found.to_template, to_subject=found.to_subject, measures=found.measures)

@@ -9,14 +9,14 @@ from ..interfaces.synthesis import Synthesize
 from .jobs import task_of
 from .outputs import add_tissues, figure_path
 from .study import Execution, Session
-from .wiring import Workflow
+from .wiring import Needs, Workflow
 
 
 def _describe(model: Model) -> str:
     task, sessions = task_of(model), model.about["sessions"]
-    singles = sessions["sources"] + sessions["targets"]
+    singles, layers = sessions["sources"] + sessions["targets"], len(model.settings("synthesis").filters)
     return (
-        f"{task.target} was synthesized from {' and '.join(task.sources)} by a {len(model.settings('synthesis').filters)}-layer "
+        f"{task.target} was synthesized from {' and '.join(task.sources)} by a {layers}-layer "
         f"convolutional sparse coding network (TransCSCN [Huang 2022]), trained on {sessions['pairs']} paired"
         f"{f' and {singles} unpaired' if singles else ''} sessions. "
     )
@@ -36,8 +36,7 @@ def init_synthesis_wf(session: Session, model: Model, run: Execution) -> Workflo
     made = workflow.step(
         Synthesize,
         "synthesize",
-        threads=run.threads,
-        mem_gb=1,
+        Needs(run.threads, 1),
         in_files=given.sources,
         coverage_files=given.coverages,
         stripped=given.stripped,
@@ -50,7 +49,7 @@ def init_synthesis_wf(session: Session, model: Model, run: Execution) -> Workflo
     )
     paired = model.about["sessions"]["pairs"] > 0
     sidecar = {
-        "Description": f"Synthetic {task.target}, not acquired. For research only: it cannot show what its sources do not.",
+        "Description": f"Synthetic {task.target}, not acquired. For research only.",
         "Synthetic": True,
         "Sources": [run.source_uri(session.scans[contrast]) for contrast in task.sources],
         "Model": task.name,
@@ -92,26 +91,11 @@ def init_evaluation_wf(session: Session, model: Model, run: Execution) -> Workfl
     }
     methods = {"synthetic": (given.image, labels), "copy": (given.source, given.source_labels)}
     if "lookup_table" in model.arrays:
-        methods["lookup"] = (
-            given.lookup,
-            add_tissues(workflow, "lookup", first, run, in_file=given.lookup, **alike),
-        )
-    row = {
-        "job": "synthesis",
-        "task": str(task),
-        "model": model.hash,
-        "input": "real",
-        "segmenter": run.segmenter,
-    }
+        methods["lookup"] = (given.lookup, add_tissues(workflow, "lookup", first, run, in_file=given.lookup, **alike))
+    row = {"job": "synthesis", "task": str(task), "model": model.hash, "input": "real", "segmenter": run.segmenter}
     for method, (image, tissues) in methods.items():
         context = row | {"method": method, "split": model.split_of(session.subject)}
         workflow.step(
-            ScoreImage,
-            f"score_{method}",
-            in_file=image,
-            labels=tissues,
-            mask_file=given.mask,
-            context=context,
-            **real,
+            ScoreImage, f"score_{method}", in_file=image, labels=tissues, mask_file=given.mask, context=context, **real
         )
     return workflow

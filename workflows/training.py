@@ -17,13 +17,12 @@ from ..pipeline.lddmm.settings import RegistrationSettings
 from ..pipeline.scdl.settings import PredictionSettings
 from ..pipeline.transcscn.settings import SynthesisSettings
 from .study import Execution, Task
-from .wiring import Port, Workflow
+from .wiring import Needs, Port, Workflow
 
 
 def _references(workflow: Workflow, scans: dict[str, dict[str, Any]], run: Execution) -> list[Port]:
     return [
-        workflow.step(LearnReference, f"reference_{c}", contrast=c, seed=run.seed, **scans[c]).out_file
-        for c in scans
+        workflow.step(LearnReference, f"reference_{c}", contrast=c, seed=run.seed, **scans[c]).out_file for c in scans
     ]
 
 
@@ -47,8 +46,7 @@ def init_train_synthesis_wf(
     trained = workflow.step(
         TrainSynthesis,
         "train",
-        threads=run.threads,
-        mem_gb=1.5,
+        Needs(run.threads, 1.5),
         stacks=stacks,
         sources=list(task.sources),
         target=task.target,
@@ -80,18 +78,13 @@ def init_template_wf(
     subject is a node of its own in every round.
     """
     workflow, each = Workflow(name), {field: [brain[field] for brain in brains] for field in brains[0]}
-    cohort = {
-        "in_files": each["in_file"],
-        "mask_files": each["mask_file"],
-        "poses": each["pose"],
-        "settings": settings,
-    }
+    cohort = {"in_files": each["in_file"], "mask_files": each["mask_file"], "poses": each["pose"], "settings": settings}
     template = workflow.step(StartTemplate, "start", **cohort).template_file
 
     def match(name: str, template: Port, **inputs: Any) -> Port:
         inputs |= {"template_file": template, "device": run.device, **each}
         threads = max(1, run.threads // len(brains))
-        return workflow.step(MatchTemplate, name, threads, mem_gb=1.5, each=tuple(each), **inputs).match_file
+        return workflow.step(MatchTemplate, name, Needs(threads, 1.5, tuple(each)), **inputs).match_file
 
     brief = replace(settings, iterations=tuple(ceil(count / 2) for count in settings.iterations))
     for index in range(settings.template_rounds + 1):
@@ -102,8 +95,7 @@ def init_template_wf(
     trained = workflow.step(
         TrainPredictor,
         "train",
-        threads=run.threads,
-        mem_gb=3,
+        Needs(run.threads, 3),
         template_file=template,
         match_files=match("match_last", template, settings=settings, contrast=contrast),
         contrast=contrast,

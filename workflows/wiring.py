@@ -17,6 +17,14 @@ class Port(NamedTuple):
     field: str
 
 
+class Needs(NamedTuple):
+    """A node's cores and memory. With ``each``, there is one node for every entry of those inputs."""
+
+    threads: int = 1
+    mem_gb: float = 0.5
+    each: tuple[str, ...] = ()
+
+
 class Outputs:
     """``outputs.name`` is the `Port` of that name."""
 
@@ -42,16 +50,9 @@ class Workflow(LiterateWorkflow):
             elif value is not None:
                 setattr(owner.inputs.inputnode if prefix else owner.inputs, field, value)
 
-    def step(
-        self,
-        interface: Any,
-        name: str,
-        threads: int = 1,
-        mem_gb: float = 0.5,
-        each: tuple[str, ...] = (),
-        **inputs: Any,
-    ) -> Outputs:
-        """Add a node; with ``each``, one for every entry of those inputs."""
+    def step(self, interface: Any, name: str, needs: Needs | None = None, /, **inputs: Any) -> Outputs:
+        """Add a node."""
+        threads, mem_gb, each = needs or Needs()
         options = {"name": name, "n_procs": threads, "mem_gb": mem_gb}
         node = MapNode(interface(), list(each), **options) if each else Node(interface(), **options)
         self._feed(node, inputs)
@@ -73,4 +74,4 @@ class Workflow(LiterateWorkflow):
     def publish(self, port: Port, path: Path, sidecar: dict[str, Any] | None = None, **inputs: Any) -> None:
         """Write ``port``'s file as a derivative."""
         name = "publish_" + "".join(c if c.isalnum() else "_" for c in path.name)
-        self.step(Publish, name, mem_gb=0.1, in_file=port, out_file=str(path), sidecar=sidecar, **inputs)
+        self.step(Publish, name, Needs(mem_gb=0.1), in_file=port, out_file=str(path), sidecar=sidecar, **inputs)

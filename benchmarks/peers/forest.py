@@ -31,9 +31,7 @@ class Forest:
         chosen = [rng.choice(np.argwhere(source.data > 0), 5000, replace=False) for source, _ in pairs]
         inputs = [features(source, voxels) for (source, _), voxels in zip(pairs, chosen, strict=True)]
         outputs = [target.data[*voxels.T] for (_, target), voxels in zip(pairs, chosen, strict=True)]
-        self.trees = RandomForestRegressor(
-            60, min_samples_leaf=5, max_features=1 / 3, n_jobs=cores, random_state=0
-        )
+        self.trees = RandomForestRegressor(60, min_samples_leaf=5, max_features=1 / 3, n_jobs=cores, random_state=0)
         self.trees.fit(np.concatenate(inputs), np.concatenate(outputs))
 
     def __call__(self, source: Volume) -> Volume:

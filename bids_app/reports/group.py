@@ -14,10 +14,7 @@ from ..table import COLUMNS, COMPARABLE, HEADLINES, headline_means, outliers
 from . import plots
 from .pages import html_table, render
 
-_PLOTTED = {
-    "synthesis": ["psnr", "ssim", "dice_gm"],
-    "registration": ["correlation_after", "dice_gm", "jacobian_min"],
-}
+_PLOTTED = {"synthesis": ["psnr", "ssim", "dice_gm"], "registration": ["correlation_after", "dice_gm", "jacobian_min"]}
 
 
 def _job(table: pd.DataFrame, job: str) -> dict[str, Any]:
@@ -26,9 +23,7 @@ def _job(table: pd.DataFrame, job: str) -> dict[str, Any]:
         "name": job,
         "means": html_table(means, [*COMPARABLE[1:], "subjects"]) if len(means) else None,
         "plots": {
-            f"{task}, {kind} input, model {model}, {segmenter} segmenter": plots.distributions(
-                rows, _PLOTTED[job]
-            )
+            f"{task}, {kind} input, model {model}, {segmenter} segmenter": plots.distributions(rows, _PLOTTED[job])
             for (task, model, kind, segmenter), rows in groups
         },
     }
@@ -43,9 +38,7 @@ def _model(model: Model) -> dict[str, Any]:
     return {"title": title, "pictures": pictures, "about": model.about}
 
 
-def write_group_report(
-    output_dir: Path, records: list[Record], table: pd.DataFrame, models: list[Model]
-) -> Path:
+def write_group_report(output_dir: Path, records: list[Record], table: pd.DataFrame, models: list[Model]) -> Path:
     low = [
         (row.participant_id, f"{row.task}: {COLUMNS[metric]['LongName']} is only {getattr(row, metric):.3g}")
         for row in outliers(table).itertuples()

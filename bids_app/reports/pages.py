@@ -30,7 +30,5 @@ def html_table(rows: pd.DataFrame, labels: list[str]) -> Markup:
     }
     formats = {titles[name]: ("{:.2f}" if "Units" in COLUMNS[name] else "{:.3f}").format for name in METRICS}
     return Markup(
-        shown.rename(columns=titles).to_html(
-            index=False, na_rep="n/a", border=0, formatters=formats, justify="left"
-        )
+        shown.rename(columns=titles).to_html(index=False, na_rep="n/a", border=0, formatters=formats, justify="left")
     )

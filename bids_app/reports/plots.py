@@ -33,10 +33,7 @@ def _show_tiles(axes: Axes, tiles: np.ndarray, title: str) -> None:
     tiles = tiles[:_TILES] / (abs(tiles[:_TILES]).max((1, 2), keepdims=True) + 1e-12)
     tiles = np.pad(tiles, [(0, -len(tiles) % 8), (0, 1), (0, 1)], constant_values=np.nan)
     axes.imshow(
-        np.vstack([np.hstack(tiles[row : row + 8]) for row in range(0, len(tiles), 8)]),
-        "RdBu_r",
-        vmin=-1,
-        vmax=1,
+        np.vstack([np.hstack(list(tiles[row : row + 8])) for row in range(0, len(tiles), 8)]), "RdBu_r", vmin=-1, vmax=1
     )
     axes.set_title(title, fontsize=10)
     axes.set_axis_off()
@@ -53,9 +50,7 @@ def synthesis_model(model: Model) -> str:
     curves.set(xlabel="step", ylim=(0, None))
     curves.legend(frameon=False)
     middle = model.settings("synthesis").context_slices
-    for axes, domain, count in zip(
-        filters, ("source", "target"), (len(model.about["sources"]), 1), strict=True
-    ):
+    for axes, domain, count in zip(filters, ("source", "target"), (len(model.about["sources"]), 1), strict=True):
         bank = model.arrays[f"network/{domain}.0.filters"][:, :, middle * count]
         _show_tiles(axes, bank.transpose(2, 0, 1), f"{domain} filters, first layer")
     return _embedded(figure)
@@ -79,9 +74,7 @@ def atoms(model: Model) -> str:
     shape = (settings.patch_2d, settings.patch_2d, 1) if model.template.is_slice else (settings.patch_3d,) * 3
     for axes, name in zip(panels, ("appearance", "momentum"), strict=True):
         bank = model.arrays[f"stage/0/{name}"]
-        _show_tiles(
-            axes, bank.reshape(len(bank), -1, *shape)[:, 0, :, :, shape[2] // 2], f"{name} atoms, first stage"
-        )
+        _show_tiles(axes, bank.reshape(len(bank), -1, *shape)[:, 0, :, :, shape[2] // 2], f"{name} atoms, first stage")
     return _embedded(figure)
 
 
@@ -93,15 +86,7 @@ def distributions(rows: pd.DataFrame, metrics: list[str]) -> str:
     for axes, metric in zip(panels, metrics, strict=True):
         for split, colour in _SPLIT_COLOURS.items():
             if (chosen := rows.split == split).any():
-                axes.plot(
-                    places[chosen],
-                    rows[metric][chosen],
-                    "o",
-                    color=colour,
-                    markersize=4,
-                    alpha=0.8,
-                    label=split,
-                )
+                axes.plot(places[chosen], rows[metric][chosen], "o", color=colour, markersize=4, alpha=0.8, label=split)
         axes.set(
             xticks=range(len(methods)),
             xticklabels=methods,

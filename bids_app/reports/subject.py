@@ -20,13 +20,11 @@ _CAPTIONS = {  # By the pattern of a picture's desc, in the order shown.
         "The mask should follow the inside of the skull. Tissue outlines are red around the parenchyma and blue "
         "around white matter. Novelty is high where the scan is unlike the training scans.",
     ),
-    r"(\w+)AlignedTo(\w+)": (
-        r"\1 aligned to \2",
-        "The outlines of the fixed scan should fit the aligned one too.",
-    ),
+    r"(\w+)AlignedTo(\w+)": (r"\1 aligned to \2", "The outlines of the fixed scan should fit the aligned one too."),
     r"(\w+)SynthFrom(\w+)": (
         r"Synthetic \1 from \2",
-        "The real scan and the error are shown where the session has one. Lesions that the source does not show will be missing.",
+        "The real scan and the error are shown where the session has one. "
+        "Lesions that the source does not show will be missing.",
     ),
     r"registration": (
         "Registration to the study template",
@@ -63,23 +61,16 @@ def write_subject_report(output_dir: Path, records: list[Record]) -> Path:
         "segmenter",
         "split",
     ]
-    tables = {
-        job: html_table(rows, [c for c in labels if rows[c].notna().any()])
-        for job, rows in table.groupby("job")
-    }
+    tables = {job: html_table(rows, [c for c in labels if rows[c].notna().any()]) for job, rows in table.groupby("job")}
     write_text(
-        figures / f"sub-{subject}_desc-summary_text.html",
-        render("summary.html", records=records, tables=tables),
+        figures / f"sub-{subject}_desc-summary_text.html", render("summary.html", records=records, tables=tables)
     )
     methods = methods_text(max((record.methods for record in records), key=len))
     write_text(figures / f"sub-{subject}_desc-methods_text.html", render("methods.html", methods=methods))
 
     sections = [
         {"name": "Summary", "reportlets": [{"bids": {"desc": "summary"}}]},
-        *(
-            {"name": f"Session {r.session}" if r.session else "Images", "reportlets": _pictures(r)}
-            for r in records
-        ),
+        *({"name": f"Session {r.session}" if r.session else "Images", "reportlets": _pictures(r)} for r in records),
         {"name": "Methods", "reportlets": [{"bids": {"desc": "methods"}}]},
     ]
     layout = {"title": f"sub-{subject}", "template_path": str(FOLDER / "subject.html"), "sections": sections}

@@ -71,12 +71,7 @@ def values_at(image: Volume, points: np.ndarray) -> np.ndarray:
 
 
 def fit_matrix(
-    image: Volume,
-    points: np.ndarray,
-    cost: Cost,
-    start: np.ndarray,
-    stiffness: float = 0,
-    iterations: int = 40,
+    image: Volume, points: np.ndarray, cost: Cost, start: np.ndarray, stiffness: float = 0, iterations: int = 40
 ) -> tuple[np.ndarray, float]:
     """Improve ``start``, which maps the points' mm to the image's. Returns the matrix and its cost.
 
@@ -91,11 +86,7 @@ def fit_matrix(
 
     def allowed(entries: np.ndarray) -> np.ndarray:
         entries = entries * lever
-        return (
-            np.hstack([(entries[:, :3] - entries[:, :3].T) / 2, entries[:, 3:]])
-            if stiffness == RIGID
-            else entries
-        )
+        return np.hstack([(entries[:, :3] - entries[:, :3].T) / 2, entries[:, 3:]]) if stiffness == RIGID else entries
 
     def generator(entries: np.ndarray) -> np.ndarray:
         return np.vstack([allowed(entries), np.zeros(4)])
@@ -123,10 +114,7 @@ def coregister(fixed: Volume, fixed_mask: np.ndarray, moving: Volume, moving_mas
     resampling would blur them more than the offset does.
     """
     centres = [image.holding(mask).centroid() for image, mask in ((fixed, fixed_mask), (moving, moving_mask))]
-    starts, points = (
-        [np.eye(4), translation(centres[1] - centres[0])],
-        scatter(fixed.holding(fixed_mask), 60_000),
-    )
+    starts, points = ([np.eye(4), translation(centres[1] - centres[0])], scatter(fixed.holding(fixed_mask), 60_000))
     brightest = float(np.percentile(moving.data[moving_mask], 99.5))
     for spacing, step in ((8.0, 8), (4.0, 4), (2.0, 1)):
         reference, image = (scan.coarsened(spacing / 2).smoothed_for(spacing) for scan in (fixed, moving))

@@ -24,9 +24,7 @@ _REACH_MM = 12  # How far outside the brain the atlas has anything to say.
 _SKULL_BASE_MM = -15  # Below this height, what surrounds the brain is face and neck.
 _SPACING_MM = 3.0
 _OUTLINE_MM = 1.5
-_DEFORMATION = RegistrationSettings(
-    window_mm=15, kernel_mm=10, regularisation=0.02, velocity_mm=8, iterations=(15,)
-)
+_DEFORMATION = RegistrationSettings(window_mm=15, kernel_mm=10, regularisation=0.02, velocity_mm=8, iterations=(15,))
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,7 @@ class Atlas:
         maps = brain.holding(np.stack([brain.data, grey.data, white.data], dtype=np.float32))
         maps = maps.cropped(bounding_box(brain.data, 3)).resized(_SPACING_MM).padded(6)
         inside, grey_part, white_part = maps.data.clip(0, 1)
-        distances = (
-            ndimage.distance_transform_edt(side, maps.spacing) for side in (inside < 0.5, inside >= 0.5)
-        )
+        distances = (ndimage.distance_transform_edt(side, maps.spacing) for side in (inside < 0.5, inside >= 0.5))
         outer, inner = ((d - _SPACING_MM).clip(0) for d in distances)
         depth = (outer - inner + (0.5 - inside) * _SPACING_MM).astype(np.float32)
         skull = (1 - abs(depth - _SKULL_MM) / 5).clip(0) * (1 - inside)
@@ -81,8 +77,7 @@ class Atlas:
             cost = unexplained_variance(values_at(predictors.smoothed_for(spacing), points))
             blurred = scan.smoothed_for(spacing)
             fits = sorted(
-                (fit_matrix(blurred, points, cost, start, stiffness, 25) for start in starts),
-                key=lambda f: f[1],
+                (fit_matrix(blurred, points, cost, start, stiffness, 25) for start in starts), key=lambda f: f[1]
             )
             starts = [matrix for matrix, _ in fits[:kept]]
         return starts[0], 1 - fits[0][1]
@@ -90,9 +85,7 @@ class Atlas:
     def _regress(self, channels: Volume, warped: np.ndarray, depth_mm: float) -> np.ndarray:
         used = self.within(depth_mm).data & (warped > 0)
         design = channels.data[:, used].astype(float)
-        return np.linalg.solve(design @ design.T + 1e-3 * np.eye(len(design)), design @ warped[used]).astype(
-            np.float32
-        )
+        return np.linalg.solve(design @ design.T + 1e-3 * np.eye(len(design)), design @ warped[used]).astype(np.float32)
 
     def fluid_over_white(self, image: Volume, affine: np.ndarray) -> float:
         """The ratio of those two tissues' intensities deep in the brain, which tells T1w from T2w."""

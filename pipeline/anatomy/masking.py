@@ -43,6 +43,4 @@ def locate_brain(image: Volume, atlas: Atlas, given: np.ndarray | None = None) -
     if brain is None:
         brain = head = fill_holes(support)
     is_final = stripped or image.is_slice or given is not None
-    return Located(
-        region_map(head, brain if given is None else given), pose, bool(stripped), bool(is_final), ratio
-    )
+    return Located(region_map(head, brain if given is None else given), pose, bool(stripped), bool(is_final), ratio)

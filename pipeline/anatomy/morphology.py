@@ -44,7 +44,7 @@ def head_mask(image: Volume) -> np.ndarray:
 
 def is_stripped(image: Volume, head: np.ndarray) -> bool:
     """Whether a volume has only zeros around it, and under its surface no dark band that could be skull."""
-    if np.count_nonzero(image.data) > 1.08 * np.count_nonzero(head):
+    if np.count_nonzero(image.data) > min(1.08 * np.count_nonzero(head), 0.9 * head.size):
         return False
     coarse = image.coarsened(2.0)
     inside, heights = image.holding(head.astype(np.float32)).onto(coarse).data > 0.5, coarse.positions()[2]

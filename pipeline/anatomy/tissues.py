@@ -51,13 +51,8 @@ def _softmax(first: Array, second: Array, third: Array) -> tuple[Array, Array, A
 
 def _starting_classes(values: np.ndarray, trusted: np.ndarray, order: tuple[str, ...]) -> np.ndarray:
     """Split the intensities at the quantiles where the tissues usually meet."""
-    cuts = np.quantile(
-        values[trusted][:: max(1, len(values) // 50_000)], np.cumsum([SHARES[t] for t in order[:2]])
-    )
-    require(
-        values.min() < cuts[0] < cuts[1] < values.max(),
-        "the brain has too few intensities to tell tissues apart",
-    )
+    cuts = np.quantile(values[trusted][:: max(1, len(values) // 50_000)], np.cumsum([SHARES[t] for t in order[:2]]))
+    require(values.min() < cuts[0] < cuts[1] < values.max(), "the brain has too few intensities to tell tissues apart")
     return (np.searchsorted(cuts, values) == np.arange(3)[:, None]).astype(np.float32)
 
 
@@ -70,9 +65,7 @@ class _Brain:
         near = [np.eye(n) + 0.5 * spacing.min() / s * (np.eye(n, k=1) + np.eye(n, k=-1)) for n, s in axes]
         wide = [separable.gaussian(n, bias_fwhm_mm / 2.355 / s) for n, s in axes]
         self._near, self._wide = (separable.placed(matrices, self.canvas) for matrices in (near, wide))
-        self._rim = separable.placed(
-            [separable.box(n, max(2 * _RIM_MM / s + 1, 3)) for n, s in axes], self.canvas
-        )
+        self._rim = separable.placed([separable.box(n, max(2 * _RIM_MM / s + 1, 3)) for n, s in axes], self.canvas)
 
     def _filtered(self, values: np.ndarray | float, matrices: list[Array]) -> np.ndarray:
         self.canvas.ravel()[self.voxels] = values
@@ -112,9 +105,7 @@ def segment(
     require(trusted.sum() >= 100, "the brain mask is too thin")
     evidence: Array = np.float32(0)
     if priors is not None:
-        evidence = np.log(
-            priors[:, *box][:, inside][[TISSUES.index(t) for t in order]].clip(0) + np.float32(0.1)
-        )
+        evidence = np.log(priors[:, *box][:, inside][[TISSUES.index(t) for t in order]].clip(0) + np.float32(0.1))
 
     classes, corrected = _starting_classes(intensities, trusted, order), logs
     for _ in range(settings.iterations):
@@ -125,13 +116,7 @@ def segment(
         precisions = 1 / (np.einsum("kn,kn->k", members, distances)[:, None] / sizes + 1e-5)
         agreement = np.stack([brain.neighbours(row) for row in classes])
         classes = np.stack(
-            _softmax(
-                *(
-                    settings.smoothness * agreement
-                    + (np.log(precisions) - precisions * distances) / 2
-                    + evidence
-                )
-            )
+            _softmax(*(settings.smoothness * agreement + (np.log(precisions) - precisions * distances) / 2 + evidence))
         )
         weights = classes * trusted * precisions
         total = weights.sum(0)

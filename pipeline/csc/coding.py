@@ -68,9 +68,7 @@ class CodeSolver:
             dual = (self.state - codes) * (self.penalty / penalty)
             self.state, self.reflected, self.penalty = codes + dual, codes - dual, penalty
         self.filters = filters
-        spectra = spectra[
-            tuple(slice(1 if taps == 1 else None) for taps in filters.shape[:2])
-        ]  # One tap is flat.
+        spectra = spectra[tuple(slice(1 if taps == 1 else None) for taps in filters.shape[:2])]  # One tap is flat.
         if filters.shape[2] == 1:  # Sherman-Morrison: the inverse is a division.
             self.inverse = 1 / (penalty + (spectra.real**2 + spectra.imag**2).sum(3, keepdims=True))
         else:

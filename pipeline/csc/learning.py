@@ -32,9 +32,7 @@ def _crop_spectra(spectra: Array, shape: tuple[int, ...], size: tuple[int, ...])
     rows = fourier_matrix(np.fft.fftfreq(shape[0]), size, 0).conj().T / shape[0]
     columns = fourier_matrix(half, size, 1).conj().T * mirrored / shape[1]
     for axis, waves in enumerate((rows, columns)):
-        spectra = xp.moveaxis(
-            xp.tensordot(xp.asarray(waves, dtype=spectra.dtype), spectra, (1, axis)), 0, axis
-        )
+        spectra = xp.moveaxis(xp.tensordot(xp.asarray(waves, dtype=spectra.dtype), spectra, (1, axis)), 0, axis)
     return spectra.real
 
 
@@ -57,7 +55,8 @@ class FilterSolver:
     @staticmethod
     def _transform(stack: Array) -> Array:
         """(rows, columns, images, channels)."""
-        return fft_module(stack).rfft2(stack.transpose(1, 2, 0, 3), axes=(0, 1))
+        spectrum = fft_module(stack).rfft2(stack.transpose(1, 2, 0, 3), axes=(0, 1))
+        return array_module(stack).ascontiguousarray(spectrum)
 
     def iterate(self, codes: Array, count: int) -> None:
         xp = array_module(codes)

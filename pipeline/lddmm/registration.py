@@ -43,9 +43,7 @@ class Space:
         self.grid = template.resized(np.maximum(2 * template.spacing, settings.velocity_mm) * shrink)
         self.kernel = Kernel(self.grid, settings.kernel_mm, settings.kernel_order)
         self.shooter = Shooter(self.grid, self.kernel, settings.time_steps)
-        splines = [
-            separable.spline(*sizes) for sizes in zip(self.grid.shape, self.template.shape, strict=True)
-        ]
+        splines = [separable.spline(*sizes) for sizes in zip(self.grid.shape, self.template.shape, strict=True)]
         self._splines = separable.placed(splines, template.data)
         self.scalar = settings.momentum == "scalar"
         self.momentum_grid = self.template if self.scalar else self.grid
@@ -89,9 +87,7 @@ class Space:
             points = self.refined(transform_points(to_voxels, nodes))
 
             def pullback(gradient: Array) -> Array:
-                forces = along_axes(
-                    slope(image.data[None], points, gradient[None]), transposed(self._splines)
-                )
+                forces = along_axes(slope(image.data[None], points, gradient[None]), transposed(self._splines))
                 return transform_points(back, forces)
 
             return sample(image.data[None], points)[0], pullback
@@ -133,9 +129,7 @@ class Space:
             value, gradient = objective(self.whitened(point, -1))
             return value, lambda: self.whitened(gradient(), -1)
 
-        return self.whitened(
-            lbfgs(whitened_objective, self.whitened(momentum), iterations, _FIRST_STEP_MM)[0], -1
-        )
+        return self.whitened(lbfgs(whitened_objective, self.whitened(momentum), iterations, _FIRST_STEP_MM)[0], -1)
 
 
 class Registration:
@@ -143,16 +137,12 @@ class Registration:
 
     def __init__(self, template: Volume, settings: RegistrationSettings) -> None:
         self.settings = settings
-        self.levels = [
-            Space(template, settings, 2**level) for level in reversed(range(len(settings.iterations)))
-        ]
+        self.levels = [Space(template, settings, 2**level) for level in reversed(range(len(settings.iterations)))]
         self.space = self.levels[-1]
 
     def __call__(self, subject: Subject) -> Array:
         """The subject's initial momentum."""
         momentum = self.levels[0].zero()
         for space, iterations in zip(self.levels, self.settings.iterations, strict=True):
-            momentum = space.optimise(
-                subject, separable.resize(momentum, space.momentum_grid.shape), iterations
-            )
+            momentum = space.optimise(subject, separable.resize(momentum, space.momentum_grid.shape), iterations)
         return momentum

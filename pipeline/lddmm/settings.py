@@ -19,19 +19,12 @@ class RegistrationSettings:
     velocity_mm: float = 3.0
     time_steps: int = 2
     iterations: tuple[int, ...] = (15, 40)
-    refine_iterations: int = 15
+    refine_iterations: int = 10
     template_mm: float = 0.0
     template_rounds: int = 4
     template_subjects: int = 100
 
     def __post_init__(self) -> None:
         require(self.iterations, "iterations needs at least one level")
-        for name in (
-            "window_mm",
-            "kernel_mm",
-            "kernel_order",
-            "velocity_mm",
-            "time_steps",
-            "template_rounds",
-        ):
+        for name in ("window_mm", "kernel_mm", "kernel_order", "velocity_mm", "time_steps", "template_rounds"):
             require(getattr(self, name) > 0, f"{name} must be above 0")

@@ -64,9 +64,7 @@ def _solve_rows(rows: list[Array] | list[list[Array]], right: Array) -> Array:
 
 
 def _cross(first: Array, second: Array) -> Array:
-    return array_module(first).stack(
-        [first[i - 2] * second[i - 1] - first[i - 1] * second[i - 2] for i in range(3)]
-    )
+    return array_module(first).stack([first[i - 2] * second[i - 1] - first[i - 1] * second[i - 2] for i in range(3)])
 
 
 class Shooter:
@@ -80,10 +78,7 @@ class Shooter:
         self.identity = voxel_indices(grid.shape, grid.data)
         self.spacing = like(grid.spacing, grid.data).reshape(3, 1, 1, 1)
         self.derivatives, self.edges = (
-            [
-                separable.placed([rule(size), *[None] * (2 - axis)], grid.data)
-                for axis, size in enumerate(grid.shape)
-            ]
+            [separable.placed([rule(size), *[None] * (2 - axis)], grid.data) for axis, size in enumerate(grid.shape)]
             for rule in (separable.derivative, separable.forward_difference)
         )
 
@@ -104,18 +99,14 @@ class Shooter:
         columns = self._columns(nodes, self.derivatives)
         return columns, _solve_rows(columns, momentum)
 
-    def _velocity(
-        self, nodes: Array, momentum: Array
-    ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+    def _velocity(self, nodes: Array, momentum: Array) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
         """The particles' velocities, and the adjoint with respect to both arguments."""
         columns, carried = self._carried(nodes, momentum)
         field = self._flow(splat(carried, nodes, self.grid.shape))
 
         def pullback(gradient: Array) -> tuple[Array, Array]:
             dual = self._flow(splat(gradient, nodes, self.grid.shape))
-            by_momentum = _solve_rows(
-                [[column[i] for column in columns] for i in range(3)], sample(dual, nodes)
-            )
+            by_momentum = _solve_rows([[column[i] for column in columns] for i in range(3)], sample(dual, nodes))
             by_nodes = slope(field, nodes, gradient) + slope(dual, nodes, carried)
             for share, derivative in zip(by_momentum, self.derivatives, strict=True):
                 by_nodes -= along_axes(carried * share, transposed(derivative))
@@ -150,9 +141,7 @@ class Shooter:
 
         def gradient() -> Array:
             share = shortfall * (-2 / shortfall.size)
-            return sum(
-                along_axes(share * c, transposed(e)) for c, e in zip(cofactors, self.edges, strict=True)
-            )
+            return sum(along_axes(share * c, transposed(e)) for c, e in zip(cofactors, self.edges, strict=True))
 
         return inner(shortfall, shortfall) / shortfall.size, gradient
 

@@ -31,7 +31,7 @@ def _correlation(
 ) -> tuple[Array, Array, Array, Array]:
     """From local means: the correlation, and its slopes for ``mean``, −2 · ``square`` and ``cross``."""
     variance = np.abs(square - mean * mean) + noise
-    covariance = cross - mean * fixed_mean
+    covariance = cross - mean * fixed_mean + noise  # So that equal images correlate fully, however flat.
     scale = np.reciprocal(np.sqrt(variance * fixed_variance))
     value = covariance * scale
     return value, value / variance * mean - scale * fixed_mean, value / variance, scale

@@ -97,21 +97,14 @@ def map_subject(space: Space, subject: Subject, momentum: np.ndarray) -> Mapped:
     template = space.template.holding(to_numpy(space.template.data))
     image, brain = subject.image.padded().smoothed_for(template.spacing[0]), brain_of(template)
     for share in _SHARES:
-        field = template.holding(
-            to_numpy(space.displacement(like(share * momentum, space.template.data)).data)
-        )
+        field = template.holding(to_numpy(space.displacement(like(share * momentum, space.template.data)).data))
         warped, determinant = pull(image, field, subject.affine), jacobian(field)
         folded = int((~(determinant.data[brain | (warped.data > 0)] > _LEAST_JACOBIAN)).sum())
         if not folded:
             break
     require(not folded, f"the registration folds at {folded} voxels of the brain")
-    before, after = (
-        correlation(template.data, v.data, brain) for v in (image.onto(template, subject.affine), warped)
-    )
-    require(
-        after >= _LEAST_CORRELATION,
-        f"the registration failed: its correlation with the template is {after:.2f}",
-    )
+    before, after = (correlation(template.data, v.data, brain) for v in (image.onto(template, subject.affine), warped))
+    require(after >= _LEAST_CORRELATION, f"the registration failed: its correlation with the template is {after:.2f}")
     scores = {
         "correlation_before": before,
         "correlation_after": after,

@@ -7,7 +7,7 @@ the images' size. Past the edge an image is zero, or repeats if ``wrap``.
 import numpy as np
 from numba import njit, prange
 
-from ..backend import Array, array_module, kernel, with_cpu_form
+from ..backend import Array, Scalar, array_module, kernel, with_cpu_form
 from .products import matmul
 from .tile import multiply, parts
 
@@ -38,7 +38,7 @@ def convolve(maps: Array, filters: Array, wrap: bool = False) -> Array:
 
 
 @njit(cache=True)
-def _padded_band(image: Array, top: int, rows: int, size: Pair, origin: Pair, wrap: bool) -> Array:
+def _padded_band(image: Array, top: Scalar, rows: int, size: Pair, origin: Pair, wrap: bool) -> Array:
     height, width, channels = image.shape
     band = np.zeros((rows + size[0] - 1, (width + size[1] - 1) * channels), np.float32)
     for row in range(len(band)):
@@ -127,8 +127,7 @@ def _overlap(patches: Array, origin: Pair, wrap: bool) -> Array:
     if not wrap:
         patches = xp.pad(patches, [(0, 0), (0, tall), (0, wide), (0, 0), (0, 0), (0, 0)])
     shifted = (
-        xp.roll(patches[:, :, :, y, x], (y - origin[0], x - origin[1]), (1, 2))
-        for y, x in np.ndindex(tall, wide)
+        xp.roll(patches[:, :, :, y, x], (y - origin[0], x - origin[1]), (1, 2)) for y, x in np.ndindex(tall, wide)
     )
     return sum(part[:, :height, :width] for part in shifted)
 
@@ -148,9 +147,7 @@ def _filter_gradient_fused(images: Array, maps: Array, size: Pair, origin: Pair,
                     at = (np.int64(share) * tall + tap) * span * filters
                     starts = (at, tap * line, (item * height + top) * width * filters)
                     sizes, map_steps = (span, filters, rows, width), (width * filters, filters)
-                    multiply(
-                        flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True
-                    )
+                    multiply(flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True)
 
 
 def _filter_gradient_cpu(images: Array, maps: Array, size: Pair) -> Array:

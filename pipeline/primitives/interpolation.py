@@ -10,11 +10,11 @@ from math import prod
 import numpy as np
 from numba import njit, prange
 
-from ..backend import Array, array_module, inlined, kernel, with_cpu_form
+from ..backend import Array, Scalar, array_module, inlined, kernel, with_cpu_form
 
 
 @inlined
-def _axis(position: float, size: int, stride: int) -> tuple[int, np.uint64, float, float]:
+def _axis(position: float, size: int, stride: int) -> tuple[int, np.uint64, Scalar, Scalar]:
     """The lower corner's offset, the step to the upper one, the fraction between, and 1 if inside."""
     low = max(min(int(position), size - 2), 0)
     fraction = position - np.float32(low)
@@ -47,9 +47,7 @@ def _sample_fused(fields: Array, points: Array) -> Array:
             x, dx, fx, _ = _axis(points[0, i], nx, ny * nz)
             y, dy, fy, _ = _axis(points[1, i], ny, nz)
             z, dz, fz, _ = _axis(points[2, i], nz, 1)
-            a, b, c, d, da, db, dc, dd = _edges(
-                flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz
-            )
+            a, b, c, d, da, db, dc, dd = _edges(flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz)
             a, b, c, d = a + fz * da, b + fz * db, c + fz * dc, d + fz * dd
             near, far = a + fy * (b - a), c + fy * (d - c)
             out[channel, i] = near + fx * (far - near)
@@ -65,9 +63,7 @@ def _slope_fused(fields: Array, points: Array, weights: Array) -> Array:
             x, dx, fx, inside_x = _axis(points[0, i], nx, ny * nz)
             y, dy, fy, inside_y = _axis(points[1, i], ny, nz)
             z, dz, fz, inside_z = _axis(points[2, i], nz, 1)
-            a, b, c, d, da, db, dc, dd = _edges(
-                flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz
-            )
+            a, b, c, d, da, db, dc, dd = _edges(flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz)
             a, b, c, d = a + fz * da, b + fz * db, c + fz * dc, d + fz * dd
             near, far, weight = da + fy * (db - da), dc + fy * (dd - dc), weights[channel, i]
             out[0, i] += weight * inside_x * (c - a + fy * (d - c - b + a))

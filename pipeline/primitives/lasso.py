@@ -3,17 +3,16 @@
 import numpy as np
 from numba import njit, prange
 
-from ..backend import Array, array_module, kernel, with_cpu_form
+from ..backend import Array, Scalar, array_module, kernel, with_cpu_form
 from .thresholds import shrink
 
-_ROWS_AT_ONCE = 16
-_WORKING_SET = 256
+_PADDING = 32  # Rows of the small Gram matrix are whole vectors long.
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def _descend(gram: Array, size: int, slopes: Array, codes: Array, sparsity: float, enough: float) -> float:
+def _descend(gram: Array, size: int, slopes: Array, codes: Array, sparsity: Scalar, enough: float) -> float:
     """Sweep coordinate descent over the first ``size`` unknowns until a sweep gains under ``enough``."""
-    total, width = 0.0, np.uint64((size + 31) // 32 * 32)
+    total, width = 0.0, np.uint64((size + _PADDING - 1) // _PADDING * _PADDING)
     for _ in range(1000):
         gain = np.float32(0)
         for i in range(size):
@@ -25,59 +24,54 @@ def _descend(gram: Array, size: int, slopes: Array, codes: Array, sparsity: floa
             gain += gram[i, i] * step * step
             for j in range(width):
                 slopes[j] -= step * gram[i, j]
-        total += gain / 2
+        total += float(gain) / 2
         if gain / 2 <= max(enough, 0.01 * total):
             break
     return total
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def _solve_row(
-    slopes: Array, gram: Array, sparsity: float, tolerance: float, codes: Array, small: Array
-) -> None:
+def _solve_row(slopes: Array, gram: Array, sparsity: Scalar, tolerance: float, codes: Array) -> None:
     """Grow a working set by the atoms that would gain most, and solve on its small Gram matrix."""
-    room, size, gained = len(small), 0, 0.0
-    members, member = np.empty(room, np.int64), np.zeros(len(codes), np.bool_)
-    local_slopes, local_codes = np.zeros(room, np.float32), np.zeros(room, np.float32)
+    atoms, size, gained = len(codes), 0, 0.0
+    members, outside = np.empty(atoms, np.int64), np.ones(atoms, np.float32)
+    local_slopes, local_codes = np.zeros(atoms + _PADDING, np.float32), np.zeros(atoms, np.float32)
+    small, stretches = np.zeros((3 * _PADDING, 3 * _PADDING), np.float32), min(_PADDING, atoms)
     for _ in range(200):
-        if size > room - 32:  # Make room: keep only the atoms in use, or past that start afresh.
-            member[:], size = False, 0
+        if size + stretches > len(small):
+            larger = np.zeros((len(small) + 4 * _PADDING, len(small) + 4 * _PADDING), np.float32)
+            larger[:size, :size] = small[:size, :size]
+            small = larger
         # Every stretch of the dictionary offers its best atom, which is cheaper than sorting them all.
-        stretches, before = min(24, len(codes)), size
         for stretch in range(stretches):
             best, strongest = -1, sparsity
-            for atom in range(stretch * len(codes) // stretches, (stretch + 1) * len(codes) // stretches):
-                strength = abs(slopes[atom]) if codes[atom] == 0 else np.float32(1e30)
-                if strength > strongest and not member[atom]:
-                    best, strongest = atom, strength
+            for atom in range(np.uint64(stretch * atoms // stretches), np.uint64((stretch + 1) * atoms // stretches)):
+                if abs(slopes[atom]) * outside[atom] > strongest:
+                    best, strongest = int(np.int64(atom)), abs(slopes[atom])
             if best >= 0:
-                members[size], member[best] = best, True
+                members[size], outside[best], local_codes[size] = best, 0, 0
                 for j in range(size + 1):
                     small[size, j] = small[j, size] = gram[best, members[j]]
                 size += 1
         for j in range(size):
-            local_slopes[j], local_codes[j] = slopes[members[j]], codes[members[j]]
+            local_slopes[j] = slopes[members[j]]
         gain = _descend(small, size, local_slopes, local_codes, sparsity, tolerance * gained / 4)
         for j in range(size):
             step, row = local_codes[j] - codes[members[j]], gram[members[j]]
             if step != 0:
                 codes[members[j]] = local_codes[j]
-                for atom in range(len(slopes)):
+                for atom in range(atoms):
                     slopes[atom] -= step * row[atom]
         gained += gain
-        if gain <= tolerance * gained and (before or not size):
+        if gain <= tolerance * gained:
             return
 
 
 @kernel
 def _lasso_fused(correlations: Array, gram: Array, sparsity: float, tolerance: float) -> Array:
-    count, atoms = correlations.shape
     codes = np.zeros_like(correlations)
-    room = min((atoms + 63) // 32 * 32, 4 * _WORKING_SET)
-    for block in prange((count + _ROWS_AT_ONCE - 1) // _ROWS_AT_ONCE):
-        small = np.empty((room, room), np.float32)
-        for row in range(block * _ROWS_AT_ONCE, min((block + 1) * _ROWS_AT_ONCE, count)):
-            _solve_row(correlations[row].copy(), gram, np.float32(sparsity), tolerance, codes[row], small)
+    for row in prange(len(codes)):
+        _solve_row(correlations[row].copy(), gram, np.float32(sparsity), tolerance, codes[row])
     return codes
 
 

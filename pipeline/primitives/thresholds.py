@@ -80,9 +80,7 @@ def _rectify_adjoint_fused(
 
 
 @with_cpu_form(_rectify_adjoint_fused)
-def rectify_adjoint(
-    gradient: Array, rows: Array, scale: Array, shift: Array, slope: Array, offset: Array
-) -> Array:
+def rectify_adjoint(gradient: Array, rows: Array, scale: Array, shift: Array, slope: Array, offset: Array) -> Array:
     """The gradient of `rectify` with respect to its rows, plus rows · slope + offset."""
     return gradient * (rows * scale + shift > 0) * scale + rows * slope + offset
 

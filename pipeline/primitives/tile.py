@@ -62,30 +62,18 @@ def _block(vectors: int, masked: bool) -> Any:
     """The intrinsic for a block of ``ROWS`` rows and ``vectors`` vectors."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        out, left, right = (
-            context.make_array(signature.args[i])(context, builder, args[i]).data for i in range(3)
-        )
+        out, left, right = (context.make_array(signature.args[i])(context, builder, args[i]).data for i in range(3))
         starts, left_steps, right_steps, sizes = (cgutils.unpack_tuple(builder, arg) for arg in args[3:7])
-        out, left, right = (
-            builder.gep(base, [at]) for base, at in zip((out, left, right), starts, strict=True)
-        )
+        out, left, right = (builder.gep(base, [at]) for base, at in zip((out, left, right), starts, strict=True))
         rows, columns, runs, depth, out_step = sizes
         lanes = ir.VectorType(_INT, LANES)(list(range(LANES)))
-        memory = _Memory(
-            builder, builder.icmp_signed("<", lanes, _spread(builder, columns)) if masked else None
-        )
+        memory = _Memory(builder, builder.icmp_signed("<", lanes, _spread(builder, columns)) if masked else None)
 
         # Rows past the edge repeat row 0, which costs less than a branch.
-        kept = [
-            builder.select(builder.icmp_signed("<", _INT(r), rows), _INT(r), _INT(0)) for r in range(ROWS)
-        ]
+        kept = [builder.select(builder.icmp_signed("<", _INT(r), rows), _INT(r), _INT(0)) for r in range(ROWS)]
         out_rows = [builder.gep(out, [builder.mul(row, out_step)]) for row in kept]
         left_rows = [builder.gep(left, [builder.mul(row, left_steps[2])]) for row in kept]
-        sums = {
-            (r, v): cgutils.alloca_once_value(builder, _VECTOR(None))
-            for r in range(ROWS)
-            for v in range(vectors)
-        }
+        sums = {(r, v): cgutils.alloca_once_value(builder, _VECTOR(None)) for r in range(ROWS) for v in range(vectors)}
         with builder.if_then(args[7]):
             for (r, v), total in sums.items():
                 builder.store(memory.load(out_rows[r], v), total)
@@ -106,15 +94,7 @@ def _block(vectors: int, masked: bool) -> Any:
 
     @intrinsic
     def block(
-        _: Any,
-        out: Any,
-        left: Any,
-        right: Any,
-        starts: Any,
-        left_steps: Any,
-        right_steps: Any,
-        sizes: Any,
-        add: Any,
+        _: Any, out: Any, left: Any, right: Any, starts: Any, left_steps: Any, right_steps: Any, sizes: Any, add: Any
     ) -> Any:
         steps = (numba.types.UniTuple(numba.int64, count) for count in (3, 3, 2, 5))
         return numba.void(out, left, right, *steps, numba.boolean), generate

@@ -35,9 +35,7 @@ class Cascade:
     def __init__(self, space: Space, settings: PredictionSettings, stages: Sequence[Stage] = ()) -> None:
         self.space, self.settings, self.stages = space, settings, list(stages)
         flat = space.template.is_slice
-        size, stride = (
-            (settings.patch_2d, settings.stride_2d) if flat else (settings.patch_3d, settings.stride_3d)
-        )
+        size, stride = (settings.patch_2d, settings.stride_2d) if flat else (settings.patch_3d, settings.stride_3d)
         brain = binary_dilation(brain_of(space.momentum_grid), iterations=2)
         self.patches, self.every_patch = Patches(brain, size, stride), Patches(brain, size, 1)
         self.channels = 1 if space.scalar else 2 if flat else 3
@@ -54,9 +52,7 @@ class Cascade:
             difference = warped - space.template.data
             vectors = difference * space.normal[: self.channels]
             return difference[None] if space.scalar else space.whitened(space.coarsened(vectors))
-        edges = space.xp.stack(
-            separable.gradient(warped + space.template.data)[: 2 if space.template.is_slice else 3]
-        )
+        edges = space.xp.stack(separable.gradient(warped + space.template.data)[: 2 if space.template.is_slice else 3])
         forces = edges * (space.similarity(warped)[1]() * warped.size)
         if space.scalar:
             return (forces * space.normal[: len(forces)]).sum(0, keepdims=True)
@@ -64,9 +60,7 @@ class Cascade:
 
     def _correction(self, stage: Stage, appearance: Array) -> Array:
         correction = self.space.zero()
-        correction[: self.channels] = stage.gain * self.patches.map(
-            stage.regressor, appearance / stage.input_scale
-        )
+        correction[: self.channels] = stage.gain * self.patches.map(stage.regressor, appearance / stage.input_scale)
         return correction
 
     def __call__(self, subject: Subject) -> Array:
@@ -93,20 +87,14 @@ class Cascade:
         cases = [(index, self.space.zero()) for index in range(len(goals))]
         for extra in range(self.settings.cases - len(goals)):
             mixture = rng.normal(0, 0.5 / len(goals) ** 0.5, len(goals)).tolist()
-            cases.append(
-                (extra % len(goals), sum(share * goal for share, goal in zip(mixture, goals, strict=True)))
-            )
+            cases.append((extra % len(goals), sum(share * goal for share, goal in zip(mixture, goals, strict=True))))
         for number in range(1, self.settings.stages + 1):
-            seen = [
-                self.appearance(self.space.warper(subjects[index]()), estimate) for index, estimate in cases
-            ]
+            seen = [self.appearance(self.space.warper(subjects[index]()), estimate) for index, estimate in cases]
             left = [(goals[index] - estimate)[: self.channels] for index, estimate in cases]
             stage = self._fit(seen, left, learner, rng)
             # Averaging shrinks a prediction, so its gain is fitted on whole fields.
             corrections = [self._correction(stage, appearance) for appearance in seen]
-            agreement = sum(
-                inner(made[: self.channels], rest) for made, rest in zip(corrections, left, strict=True)
-            )
+            agreement = sum(inner(made[: self.channels], rest) for made, rest in zip(corrections, left, strict=True))
             gain = agreement / (sum(inner(made, made) for made in corrections) + 1e-20)
             for (_, estimate), correction in zip(cases, corrections, strict=True):
                 estimate += gain * correction
@@ -116,14 +104,8 @@ class Cascade:
     def _fit(self, seen: list[Array], left: list[Array], learner: Learner, rng: np.random.Generator) -> Stage:
         chosen = [self.every_patch.draw(ceil(self.settings.samples / len(seen)), rng) for _ in seen]
         inputs, outputs = (
-            self.space.xp.concatenate(
-                [self.every_patch.read(*case) for case in zip(fields, chosen, strict=True)]
-            )
+            self.space.xp.concatenate([self.every_patch.read(*case) for case in zip(fields, chosen, strict=True)])
             for fields in (seen, left)
         )
-        input_scale, output_scale = (
-            (inner(rows, rows) / len(rows)) ** 0.5 + 1e-12 for rows in (inputs, outputs)
-        )
-        return Stage(
-            learner(inputs / input_scale, outputs / output_scale, self.settings, rng), input_scale, 1.0
-        )
+        input_scale, output_scale = ((inner(rows, rows) / len(rows)) ** 0.5 + 1e-12 for rows in (inputs, outputs))
+        return Stage(learner(inputs / input_scale, outputs / output_scale, self.settings, rng), input_scale, 1.0)

@@ -32,9 +32,7 @@ class Dictionaries:
     def __call__(self, patches: Array) -> Array:
         """Eq. 4: code the appearance, then decode D² W α¹."""
         gram, decoder = self._products
-        return matmul(
-            solve_lasso(matmul(patches, self.appearance.T), gram, self.sparsity, LEARNING_TOLERANCE), decoder
-        )
+        return matmul(solve_lasso(matmul(patches, self.appearance.T), gram, self.sparsity, LEARNING_TOLERANCE), decoder)
 
 
 def learn_cdl(
@@ -78,13 +76,9 @@ class SemiCoupledSolver:
         self.codes[side] = solve_lasso(correlations, gram, self.sparsities[side], LEARNING_TOLERANCE)
 
     def alternate(self) -> None:
-        self._code(
-            1, matmul(self.codes[0], self.mapping), self.xp.eye(len(self.mapping), dtype=self.mapping.dtype)
-        )
+        self._code(1, matmul(self.codes[0], self.mapping), self.xp.eye(len(self.mapping), dtype=self.mapping.dtype))
         self._code(0, matmul(self.codes[1], self.mapping.T), matmul(self.mapping, self.mapping.T))
-        self.atoms = [
-            update_atoms(*block) for block in zip(self.atoms, self.patches, self.codes, strict=True)
-        ]
+        self.atoms = [update_atoms(*block) for block in zip(self.atoms, self.patches, self.codes, strict=True)]
         self.mapping = ridge(self.codes[0], self.codes[1], self.settings.mapping_penalty)
 
     def objective(self) -> float:
@@ -92,9 +86,7 @@ class SemiCoupledSolver:
         gap = self.codes[1] - self.codes[0] @ self.mapping
         total = inner(gap, gap) + self.settings.mapping_penalty * inner(self.mapping, self.mapping)
         total *= self.settings.coupling
-        for atoms, patches, codes, sparsity in zip(
-            self.atoms, self.patches, self.codes, self.sparsities, strict=True
-        ):
+        for atoms, patches, codes, sparsity in zip(self.atoms, self.patches, self.codes, self.sparsities, strict=True):
             residual = patches - codes @ atoms
             total += inner(residual, residual) / 2 + sparsity * float(abs(codes).sum())
         return total

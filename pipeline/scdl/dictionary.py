@@ -24,10 +24,7 @@ def starting_atoms(signals: Array, count: int, rng: np.random.Generator) -> Arra
     xp = array_module(signals)
     strength = xp.cumsum(row_norms(signals)[:, 0].astype(float))
     atoms = signals[xp.searchsorted(strength, xp.asarray(rng.random(count)) * strength[-1])]
-    atoms = (
-        atoms / (row_norms(atoms) + 1e-12)
-        + like(rng.normal(0, 0.05, atoms.shape), atoms) / atoms.shape[1] ** 0.5
-    )
+    atoms = atoms / (row_norms(atoms) + 1e-12) + like(rng.normal(0, 0.05, atoms.shape), atoms) / atoms.shape[1] ** 0.5
     return atoms / row_norms(atoms)
 
 
@@ -41,9 +38,7 @@ def update_atoms(atoms: Array, signals: Array, codes: Array, steps: int = 10) ->
     return atoms
 
 
-def learn_dictionary(
-    signals: Array, count: int, sparsity: float, rounds: int, rng: np.random.Generator
-) -> Array:
+def learn_dictionary(signals: Array, count: int, sparsity: float, rounds: int, rng: np.random.Generator) -> Array:
     """``count`` atoms that code ``signals`` sparsely, by alternating between codes and atoms."""
     atoms = starting_atoms(signals, count, rng)
     for _ in range(rounds):

@@ -20,18 +20,16 @@ class Patches:
     def __init__(self, mask: np.ndarray, size: int, stride: int) -> None:
         sizes = [size if extent > 1 else 1 for extent in mask.shape]
         self.margins = [((edge - 1) // 2, edge // 2) for edge in sizes]
-        self.interior = tuple(
-            slice(low, low + n) for (low, _), n in zip(self.margins, mask.shape, strict=True)
-        )
+        self.interior = tuple(slice(low, low + n) for (low, _), n in zip(self.margins, mask.shape, strict=True))
         self.padded = tuple(n + edge - 1 for n, edge in zip(mask.shape, sizes, strict=True))
-        self.corners = np.ravel_multi_index(
+        self.corners: Array = np.ravel_multi_index(
             tuple(stride * np.argwhere(mask[::stride, ::stride, ::stride]).T), self.padded
         )
-        self.offsets = np.ravel_multi_index(tuple(np.indices(sizes).reshape(3, -1)), self.padded)
+        self.offsets: Array = np.ravel_multi_index(tuple(np.indices(sizes).reshape(3, -1)), self.padded)
         # A patch knows least about its rim, so the rim counts least in the average.
         self.window = reduce(np.multiply.outer, [np.hanning(edge + 2)[1:-1] for edge in sizes]).ravel()
         self.coverage = np.zeros(prod(self.padded))
-        for offset, weight in zip(self.offsets, self.window, strict=True):
+        for offset, weight in zip(self.offsets.tolist(), self.window, strict=True):
             self.coverage[self.corners + offset] += weight
 
     def __len__(self) -> int:
@@ -58,8 +56,6 @@ class Patches:
             indices = self._indices(chosen, field)
             made = function(self.read(field, chosen)).reshape(len(indices), -1, len(self.offsets))
             parts = (made * like(self.window, made)).swapaxes(0, 1)
-            total += xp.stack(
-                [xp.bincount(indices.ravel(), part.ravel(), len(self.coverage)) for part in parts]
-            )
+            total += xp.stack([xp.bincount(indices.ravel(), part.ravel(), len(self.coverage)) for part in parts])
         average = like(total, field) / like(self.coverage.clip(0.1 * self.coverage.max()), field)
         return xp.ascontiguousarray(average.reshape(-1, *self.padded)[:, *self.interior])

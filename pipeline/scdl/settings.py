@@ -11,13 +11,13 @@ class PredictionSettings:
     """The cascade and its dictionaries. ``docs/settings.md`` explains each field."""
 
     appearance: Literal["force", "difference"] = "force"
-    stages: int = 8
+    stages: int = 10
     atoms: int = 128
     patch_2d: int = 7
     patch_3d: int = 4
     stride_2d: int = 3
     stride_3d: int = 3
-    samples: int = 30_000
+    samples: int = 20_000
     rounds: int = 3
     appearance_sparsity: float = 0.05
     momentum_sparsity: float = 0.02
@@ -39,6 +39,4 @@ class PredictionSettings:
             "mapping_penalty",
         ]:
             require(getattr(self, name) > 0, f"{name} must be above 0")
-        require(
-            self.stride_2d <= self.patch_2d and self.stride_3d <= self.patch_3d, "a stride exceeds its patch"
-        )
+        require(self.stride_2d <= self.patch_2d and self.stride_3d <= self.patch_3d, "a stride exceeds its patch")

@@ -18,7 +18,7 @@ class Node:
     def __init__(self, value: Array, *inputs: tuple["Node", Pullback], tracked: bool = False) -> None:
         self.value = value
         self.inputs = [(node, pullback) for node, pullback in inputs if node.tracked]
-        self.tracked = tracked or bool(self.inputs)
+        self.tracked: bool = tracked or bool(self.inputs)
         self.gradient: Array = None
         self.age = next(_clock)
 
@@ -83,16 +83,12 @@ def _merge(phases: Array, stride: int) -> Array:
 
 def split_phases(images: Node, stride: int) -> Node:
     """Turn each ``stride`` × ``stride`` block of pixels into channels."""
-    return (
-        images if stride == 1 else Node(_split(images.value, stride), (images, lambda g: _merge(g, stride)))
-    )
+    return images if stride == 1 else Node(_split(images.value, stride), (images, lambda g: _merge(g, stride)))
 
 
 def merge_phases(phases: Node, stride: int) -> Node:
     """Undo `split_phases`."""
-    return (
-        phases if stride == 1 else Node(_merge(phases.value, stride), (phases, lambda g: _split(g, stride)))
-    )
+    return phases if stride == 1 else Node(_merge(phases.value, stride), (phases, lambda g: _split(g, stride)))
 
 
 def threshold(

@@ -15,9 +15,7 @@ from .slicing import brain_centre, from_stack, neighbours, network_input, region
 _MARGIN = 4
 
 
-def apply_network(
-    weights: Weights, sources: Volume, settings: SynthesisSettings, device: str = "cpu"
-) -> np.ndarray:
+def apply_network(weights: Weights, sources: Volume, settings: SynthesisSettings, device: str = "cpu") -> np.ndarray:
     """Targets (channels, x, y, z) for the result of `slice_stack`. Empty background is skipped.
 
     Each pass predicts a slab of slices. Overlapping slabs are averaged, which leaves no stripes, and

@@ -20,9 +20,7 @@ type Weights = dict[str, Array]
 _STATISTICS_MEMORY = 0.95
 
 
-def initial_weights(
-    inputs: int, outputs: int, settings: SynthesisSettings, rng: np.random.Generator
-) -> Weights:
+def initial_weights(inputs: int, outputs: int, settings: SynthesisSettings, rng: np.random.Generator) -> Weights:
     """Random filters and projectors. A name is ``<domain>.<layer>.<part>``."""
     weights = {}
     channels = {"source": inputs, "target": outputs}

@@ -15,6 +15,7 @@ from .regularisers import Term
 from .settings import SynthesisSettings
 
 _POOLED_CELLS = 4
+_SUBSPACE_RANK = 3
 _STRUCTURE_FLOOR = 0.004  # SSIM's c₂, for images of mean 1 and peak about 2.
 
 
@@ -41,9 +42,7 @@ def structure_error(made: Array, real: Array, weights: Array) -> Term:
     xp = array_module(made)
     window = [*(separable.box(size, SSIM_WINDOW) for size in made.shape[1:3])]
     inside = weights > 0
-    made, real, weights = (
-        xp.ascontiguousarray(a.transpose(0, 3, 1, 2)) for a in (made * inside, real, weights)
-    )
+    made, real, weights = (xp.ascontiguousarray(a.transpose(0, 3, 1, 2)) for a in (made * inside, real, weights))
     means = (separable.apply(a, window).ravel() for a in (made, real, made * real, made * made + real * real))
     shares = weights.ravel() / max(float(weights.sum()), 1)
     errors, *slopes = _structure(*means, shares, made.dtype.type(_STRUCTURE_FLOOR))
@@ -80,9 +79,7 @@ def _mean(values: Array) -> Term:
     return values.mean(), [array_module(values).full_like(values, 1 / values.size)]
 
 
-def _coding_error(
-    network: Network, below: Node, codes: Node, domain: str, layer: int, sparsity: float
-) -> Node:
+def _coding_error(network: Network, below: Node, codes: Node, domain: str, layer: int, sparsity: float) -> Node:
     """Eq. 1 for one layer, with the codes' scale, which batch normalisation frees, fitted first."""
     expanded, wanted = network.expand(codes, domain, layer), below.value
     scale = float((expanded.value * wanted).sum() / ((expanded.value**2).sum() + 1e-12))
@@ -90,9 +87,7 @@ def _coding_error(
     return fit * 0.5 + scalar(_mean, codes) * (sparsity * abs(scale))
 
 
-def _domain_terms(
-    network: Network, codes: dict[str, Node], layer: int, settings: SynthesisSettings
-) -> Iterator[Node]:
+def _domain_terms(network: Network, codes: dict[str, Node], layer: int, settings: SynthesisSettings) -> Iterator[Node]:
     """The terms that tie one layer's source, projected and target codes together."""
     if settings.association_weight:
         error = scalar(regularisers.squared_distance, codes["projected"], codes["target"])
@@ -106,29 +101,23 @@ def _domain_terms(
         yield scalar(regularisers.squared_distance, *pair) * (settings.normalisation_weight * channels)
     if settings.mmd_weight:
         bandwidths, weights = regularisers.choose_kernels(*(node.value for node in pair))
-        yield (
-            scalar(partial(regularisers.mmd, bandwidths=bandwidths, weights=weights), *pair)
-            * settings.mmd_weight
-        )
+        yield (scalar(partial(regularisers.mmd, bandwidths=bandwidths, weights=weights), *pair) * settings.mmd_weight)
     if settings.laplacian_weight:
         for domain in ("source", "target"):
             yield scalar(regularisers.laplacian, samples[domain]) * (settings.laplacian_weight / channels)
     if settings.subspace_weight:
-        yield scalar(regularisers.subspace_mismatch, *pair) * settings.subspace_weight
+        rank = max(min(_SUBSPACE_RANK, channels // 2), 1)  # At full rank every angle would be zero.
+        yield scalar(partial(regularisers.subspace_mismatch, rank=rank), *pair) * settings.subspace_weight
 
 
-def loss(
-    network: Network, sources: Array, targets: Array, weights: Array, settings: SynthesisSettings
-) -> Node:
+def loss(network: Network, sources: Array, targets: Array, weights: Array, settings: SynthesisSettings) -> Node:
     """The objective on one batch. Terms of weight zero cost nothing."""
     source = [Node(sources), *network.encode(Node(sources), "source")]
     projected = network.project(source[1:])
     made = network.decode(projected)
     terms = [scalar(partial(image_error, real=targets, weights=weights), made)]
     if settings.structure_weight:
-        terms.append(
-            scalar(partial(structure_error, real=targets, weights=weights), made) * settings.structure_weight
-        )
+        terms.append(scalar(partial(structure_error, real=targets, weights=weights), made) * settings.structure_weight)
     if settings.regularised:
         target, share = [Node(targets), *network.encode(Node(targets), "target")], 1 / len(projected)
         for layer in range(len(projected)):
@@ -136,8 +125,6 @@ def loss(
             terms += [term * share for term in _domain_terms(network, codes, layer, settings)]
             if settings.reconstruction_weight:
                 for domain, chain in (("source", source), ("target", target)):
-                    error = _coding_error(
-                        network, chain[layer], chain[layer + 1], domain, layer, settings.sparsity
-                    )
+                    error = _coding_error(network, chain[layer], chain[layer + 1], domain, layer, settings.sparsity)
                     terms.append(error * (settings.reconstruction_weight * share))
     return reduce(add, terms)

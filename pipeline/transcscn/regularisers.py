@@ -108,14 +108,9 @@ def _singular_vectors(matrix: Array, rank: int) -> tuple[Array, Callable[[Array]
 def subspace_mismatch(first: Array, second: Array, rank: int = 3) -> Term:
     """‖|Aˣ| − |Aʸ|‖², where Uˣᵀ Uʸ = Aˣ cos(Θ) Aʸᵀ for the codes' leading singular vectors U (Eq. 5)."""
     xp = array_module(first)
-    (basis_x, to_first), (basis_y, to_second) = (
-        _singular_vectors(z.astype(float), rank) for z in (first, second)
-    )
+    (basis_x, to_first), (basis_y, to_second) = (_singular_vectors(z.astype(float), rank) for z in (first, second))
     cosines = basis_x.T @ basis_y
-    (left, from_left), (right, from_right) = (
-        _singular_vectors(cosines.T, rank),
-        _singular_vectors(cosines, rank),
-    )
+    (left, from_left), (right, from_right) = (_singular_vectors(cosines.T, rank), _singular_vectors(cosines, rank))
     mismatch = abs(left) - abs(right)
     slope = from_left(2 * mismatch * xp.sign(left)).T - from_right(2 * mismatch * xp.sign(right))
     gradients = to_first(basis_y @ slope.T), to_second(basis_x @ slope)

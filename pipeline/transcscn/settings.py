@@ -27,7 +27,7 @@ class SynthesisSettings:
     subspace_weight: float = 0.0
 
     pretraining_rounds: int = 5
-    steps: int = 6000
+    steps: int = 4000
     epochs: int = 0
     batch_size: int = 32
     crop: int = 32

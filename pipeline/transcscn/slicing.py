@@ -116,9 +116,7 @@ class Batch:
     weights: np.ndarray
 
 
-def _crop(
-    example: Example, settings: SynthesisSettings, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def _crop(example: Example, settings: SynthesisSettings, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """A slab (depth, crop, crop, channels) around a random voxel of the region, and its corner."""
     stack = example.load()
     centres = rng.integers(stack.shape[:3], size=(32, 3))
@@ -154,18 +152,14 @@ def draw_batch(
     chosen = [examples[index] for index in rng.integers(len(examples), size=settings.batch_size)]
     slabs, corners = (np.stack(part) for part in zip(*(_crop(e, settings, rng) for e in chosen), strict=True))
     if augment:
-        stripped = (
-            rng.random(len(slabs)) < _STRIPPED_SHARE
-        )  # A model of whole heads also learns stripped ones.
+        stripped = rng.random(len(slabs)) < _STRIPPED_SHARE  # A model of whole heads also learns stripped ones.
         slabs[stripped] *= slabs[stripped, ..., -1:] == BRAIN
         slabs[..., :sources] = _vary_scanner(slabs[..., :sources], settings.augmentation, rng)
     targets, region = slabs[..., sources:-1], slabs[..., -1:]
     inputs = network_input(slabs[..., [*range(sources), -1]], corners, np.stack([e.spacing for e in chosen]))
     weights = (region > OUTSIDE) * np.float32(_HEAD_WEIGHT) + (region == BRAIN) * np.float32(1 - _HEAD_WEIGHT)
     crops = inputs, as_channels(targets), as_channels(np.broadcast_to(weights, targets.shape))
-    if (
-        augment
-    ):  # Only left and right are exchanged: contrasts are offset in ways that other turns would hide.
+    if augment:  # Only left and right are exchanged: contrasts are offset in ways that other turns would hide.
         for part in crops:
             part[::2] = part[::2, ::-1]
     return Batch(*crops)

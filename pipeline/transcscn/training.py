@@ -78,9 +78,7 @@ class _Trainer:
         weights = initial_weights(sources.shape[3], targets.shape[3], self.settings, rng)
         self.state = {name: self.xp.asarray(array) for name, array in weights.items()}
         if self.settings.pretraining_rounds:
-            pretrain(
-                Network(self.state, self.settings.strides, training=True), sources, targets, self.settings
-            )
+            pretrain(Network(self.state, self.settings.strides, training=True), sources, targets, self.settings)
 
     def step(self, examples: Sequence[Example], step: int, steps: int) -> float:
         network = Network(self.state, self.settings.strides, training=True)
@@ -143,9 +141,7 @@ def train(
         if not any(earlier < error for _, _, earlier in curve):
             best = {key: array.copy() for key, array in state.items() if "/" not in key}
         curve.append([end, mean_loss, error])
-        run.store.save(
-            name, state | {f"best/{key}": array for key, array in best.items()} | {"curve": np.array(curve)}
-        )
+        run.store.save(name, state | {f"best/{key}": array for key, array in best.items()} | {"curve": np.array(curve)})
         checked = f", validation error {error:.4f}" if validation else ""
         run.progress(f"{name}: step {end} of {steps}, loss {mean_loss:.4f}{checked}")
     return Trained(best, np.array(curve))

@@ -35,11 +35,10 @@ _MOST_MATCHES = 40
 _MATCHING_MM = 2.0
 _MATCHING = RegistrationSettings(iterations=(15, 12))
 _HELPER_SHARE = 0.2
+_REAL_WEIGHT = 6
 _LEVELS = np.linspace(0, 4, 129)
 _PURE_FLUID = 0.03  # Most of the fluid's share is mixed with tissue; pure fluid lies at this quantile.
-_LARGEST_SURPRISE = (
-    0.3  # A registered target that strays further from the rough one shows a lesion or a mismatch.
-)
+_LARGEST_SURPRISE = 0.3  # A registered target that strays further from the rough one shows a lesion or a mismatch.
 _TRANSLATION_NOISE = 0.04  # Keeps a network from decoding a translation's faintest traces of its original.
 
 
@@ -55,9 +54,7 @@ class Cohort:
 def lookup_table(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The mean target at each source intensity, for samples of mean about 1."""
     bins = np.rint(source / _LEVELS[1]).clip(0, len(_LEVELS) - 1).astype(int)
-    counts, sums = (
-        gaussian_filter1d(np.bincount(bins, w, len(_LEVELS)).astype(float), 1) for w in (None, target)
-    )
+    counts, sums = (gaussian_filter1d(np.bincount(bins, w, len(_LEVELS)).astype(float), 1) for w in (None, target))
     known = counts > 1e-4 * counts.sum()
     return np.interp(_LEVELS, _LEVELS[known], sums[known] / counts[known]).astype(np.float32)
 
@@ -73,18 +70,14 @@ def _tissue_levels(examples: Sequence[Example], channel: int, contrast: str) -> 
     middles = np.cumsum(shares) - shares / 2
     middles[order.index("CSF")] = _PURE_FLUID if order[0] == "CSF" else 1 - _PURE_FLUID
     stacks = (example.load() for example in examples[:_MOST_MATCHES])
-    levels = np.median(
-        [np.quantile(stack[stack[..., -1] == BRAIN, channel], middles) for stack in stacks], axis=0
-    )
+    levels = np.median([np.quantile(stack[stack[..., -1] == BRAIN, channel], middles) for stack in stacks], axis=0)
     return dict(zip(order, levels.tolist(), strict=True))
 
 
 def _tissue_map(given: dict[str, float], wanted: list[dict[str, float]]) -> Translator:
     """Step 1: send each tissue's intensity in the first image to its intensity in each wanted contrast."""
     knots = list(given.values())
-    return lambda side: np.stack(
-        [np.interp(side.data[0], knots, [levels[t] for t in given]) for levels in wanted]
-    )
+    return lambda side: np.stack([np.interp(side.data[0], knots, [levels[t] for t in given]) for levels in wanted])
 
 
 def _brain(stack: Volume, image: np.ndarray | float) -> Volume:
@@ -97,9 +90,7 @@ def _by_outline(source: Volume, target: Volume) -> np.ndarray:
 
 def _paired(own: Volume, other: np.ndarray, own_first: bool, region: np.ndarray) -> np.ndarray:
     sides = (own.data[:-1], other) if own_first else (other, own.data[:-1])
-    return to_stack(
-        np.concatenate([*(side * (region > OUTSIDE) for side in sides), region[None]], dtype=np.float32)
-    )
+    return to_stack(np.concatenate([*(side * (region > OUTSIDE) for side in sides), region[None]], dtype=np.float32))
 
 
 def _reversed(example: Example, sources: int) -> Example:
@@ -114,16 +105,8 @@ def _reversed(example: Example, sources: int) -> Example:
 class _Matcher:
     """Makes one round's pseudo-pairs, each once: they are kept in the run's store."""
 
-    def __init__(
-        self, forward: Translator, backward: Translator, run: Run, name: str, brain_only: bool
-    ) -> None:
-        self.forward, self.backward, self.run, self.name, self.brain_only = (
-            forward,
-            backward,
-            run,
-            name,
-            brain_only,
-        )
+    def __init__(self, forward: Translator, backward: Translator, run: Run, name: str, brain_only: bool) -> None:
+        self.forward, self.backward, self.run, self.name, self.brain_only = (forward, backward, run, name, brain_only)
 
     def _keep(self, label: str, make: Callable[[], np.ndarray], grid: Example) -> Example:
         return Example(self.run.store.keep(f"{self.name}-{label}", make), grid.affine)
@@ -168,10 +151,7 @@ def _match(
     most = max(len(sources), len(targets))
     count = min(most * partners, len(sources) * len(targets), _MOST_MATCHES)
     first = turn * count
-    return [
-        (sources[i % len(sources)], targets[(i + i // most) % len(targets)])
-        for i in range(first, first + count)
-    ]
+    return [(sources[i % len(sources)], targets[(i + i // most) % len(targets)]) for i in range(first, first + count)]
 
 
 def _side(example: Example, channels: list[int]) -> Example:
@@ -181,12 +161,7 @@ def _side(example: Example, channels: list[int]) -> Example:
 def _mixture(*groups: tuple[Sequence[Example], float]) -> list[Example]:
     """A list from which a uniform draw meets each group about as often as its weight says."""
     most = 4 * max(len(group) for group, _ in groups)
-    return [
-        example
-        for group, weight in groups
-        if group
-        for example in list(group) * round(weight * most / len(group))
-    ]
+    return [example for group, weight in groups if group for example in list(group) * round(weight * most / len(group))]
 
 
 def train_unpaired(
@@ -203,11 +178,9 @@ def train_unpaired(
 
     def helpers(forward: list[Example], backward: list[Example], name: str) -> tuple[Translator, Translator]:
         ahead = train(forward, [], sources, brief, run, f"{name}-forward").weights
-        back = train(
-            [_reversed(pair, sources) for pair in backward], [], 1, brief, run, f"{name}-backward"
-        ).weights
-        options = {"settings": settings, "device": run.device}
-        return partial(apply_network, ahead, **options), partial(apply_network, back, **options)
+        back = train([_reversed(pair, sources) for pair in backward], [], 1, brief, run, f"{name}-backward").weights
+        apply = partial(apply_network, settings=settings, device=run.device)
+        return partial(apply, ahead), partial(apply, back)
 
     if real:
         translators = helpers(real, real, "pairs")
@@ -220,18 +193,13 @@ def train_unpaired(
         blurred = matcher.registered("training", _match(own_sources, own_targets, settings.partners, turn))
         ahead, back = matcher.translated(training.sources, True), matcher.translated(training.targets, False)
         # The pairs that count double are those whose real side is the one to be predicted.
-        examples = _mixture((real, REAL), (blurred, 1), (back, 2), (ahead, 1))
+        examples = _mixture((real, _REAL_WEIGHT), (blurred, 1), (back, 2), (ahead, 1))
         if turn + 1 < settings.matching_rounds:
             translators = helpers(
-                examples, _mixture((real, REAL), (blurred, 1), (ahead, 2), (back, 1)), matcher.name
+                examples, _mixture((real, _REAL_WEIGHT), (blurred, 1), (ahead, 2), (back, 1)), matcher.name
             )
 
     held = list(validation.pairs)
     if not held and validation.sources and validation.targets:
-        held = matcher.registered(
-            "validation", _match(validation.sources, validation.targets, settings.partners, 0)
-        )
+        held = matcher.registered("validation", _match(validation.sources, validation.targets, settings.partners, 0))
     return train(examples, held, sources, settings, run)
-
-
-REAL = 2

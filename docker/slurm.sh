@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Submits train, then a participant job for each subject, then group.
+#
+#   docker/slurm.sh BIDS OUT [options for every level]
+#
+# IMAGE names an Apptainer image; without it, sparsebrain must be on the PATH.
+# CPUS and MEMORY size each job. Choose an account, partition or time limit with sbatch's own
+# variables, such as SBATCH_ACCOUNT, SBATCH_PARTITION and SBATCH_TIMELIMIT.
+set -euo pipefail
+
+bids=$(realpath "${1:?usage: slurm.sh BIDS OUT [options]}")
+mkdir -p "${2:?usage: slurm.sh BIDS OUT [options]}/logs/slurm"
+out=$(realpath "$2")
+shift 2
+cpus=${CPUS:-4}
+
+program=(sparsebrain)
+if [[ -n ${IMAGE:-} ]]; then
+    program=(apptainer run --no-eval --cleanenv --no-home -B "$bids:$bids:ro" -B "$out" "$(realpath "$IMAGE")")
+fi
+# --cleanenv hides SLURM's variables, so the cores are passed on.
+options=(--nprocs "$cpus" "$@")
+
+subjects=()
+for folder in "$bids"/sub-*/; do subjects+=("$(basename "$folder")"); done
+
+submit() { # LEVEL SBATCH_OPTIONS...
+    local level=$1
+    shift
+    {
+        echo '#!/usr/bin/env bash'
+        declare -p subjects
+        printf '%q ' exec "${program[@]}" "$bids" "$out" "$level" "${options[@]}"
+        if [[ $level == participant ]]; then echo '--participant-label "${subjects[SLURM_ARRAY_TASK_ID]}"'; fi
+    } | sbatch --parsable --job-name "sparsebrain-$level" --cpus-per-task "$cpus" --mem "${MEMORY:-8G}" \
+        --chdir "$out/logs/slurm" "$@" | cut -d ';' -f 1
+}
+
+# afterany, since one bad scan gives a job a non-zero code and must not hold up the rest.
+train=$(submit train)
+array=$(submit participant --dependency "afterany:$train" --array "0-$((${#subjects[@]} - 1))")
+group=$(submit group --dependency "afterany:$array")
+echo "Submitted train ($train), ${#subjects[@]} participants ($array) and group ($group)"

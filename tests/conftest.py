@@ -1,0 +1,60 @@
+"""One small simulated study, trained and processed once for all the tests that need real outputs."""
+
+import os
+
+os.environ["NUMBA_NUM_THREADS"] = "2"
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from support import SUBJECTS, TINY, sparsebrain
+
+from sparsebrain.pipeline.backend import cpu_threads
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    with cpu_threads(1):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def average_head():
+    from sparsebrain.interfaces import icbm
+    from sparsebrain.pipeline.simulation import Head
+
+    return Head.from_maps(*icbm.tissue_maps())
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    from sparsebrain.bids_app.simulated import simulate_study
+
+    root = tmp_path_factory.mktemp("études à <b>l'hôpital") / "raw data"
+    simulate_study(root, SUBJECTS, voxel_mm=4.0)
+    (root.parent / "tiny.toml").write_text(TINY)
+    return root
+
+
+@pytest.fixture(scope="session")
+def training(study):
+    """The options of the shared training run. sub-05 and sub-06 are unseen."""
+    tasks = ["--synthesize", "T1w:T2w", "T2w:T1w", "--register", "T1w"]
+    return [*tasks, "--participant-label", "01", "02", "03", "04", "--config", study.parent / "tiny.toml"]
+
+
+@pytest.fixture(scope="session")
+def derivatives(study, training):
+    out = study.parent / "out"
+    sparsebrain(study, out, "train", *training)
+    sparsebrain(study, out, "participant", "--participant_label", "sub-01", "05", "06", "--segmenter", "builtin")
+    sparsebrain(study, out, "group")
+    return out

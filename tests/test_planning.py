@@ -1,0 +1,174 @@
+"""Which files are used, and what is planned for them. Nothing here reads a voxel."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sparsebrain.bids_app.config import load_settings
+from sparsebrain.bids_app.layout import find_study
+from sparsebrain.bids_app.parser import build_parser
+from sparsebrain.bids_app.plan import automatic_tasks, plan_training
+from sparsebrain.bids_app.runner import read_plugin
+from sparsebrain.pipeline.errors import InputError
+from sparsebrain.workflows.study import Scan, Session
+
+AS_SAVED = [
+    lambda text: text.encode(),
+    lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    lambda text: f"\n\n{text}  \n".encode(),
+]
+
+
+def options(root, *arguments):
+    return build_parser().parse_args([str(root), "out", "train", *map(str, arguments)])
+
+
+def dataset(root, *names):
+    (root / "dataset_description.json").write_bytes(b'\xef\xbb\xbf{"Name": "x"}\r\n')
+    for name in names:
+        folder = root.joinpath(*(part for part in name.lstrip("._").split("_") if part[:4] in ("sub-", "ses-")), "anat")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return root
+
+
+def used(study):
+    return sorted(scan.path.name for session in study.sessions for scan in session.scans.values())
+
+
+def session(subject, *contrasts, label=None):
+    return Session(str(subject), label, {c: Scan(Path(f"sub-{subject}_{c}.nii"), c) for c in contrasts})
+
+
+def plan(sessions, *arguments):
+    return plan_training(sessions, options(".", *arguments), load_settings())
+
+
+def test_one_scan_of_each_contrast_is_chosen_and_the_rest_explained(tmp_path):
+    kept = ["sub-1_run-10_T1w.nii.gz", "sub-1_echo-1_part-mag_T2w.nii", "sub-1_PD.nii.gz"]
+    reasons = {
+        "sub-1_run-2_T1w.nii.gz": "last run",
+        "sub-1_acq-a_rec-b_T1w.nii.gz": "fewest entities",
+        "sub-1_ce-gad_FLAIR.nii.gz": "post-contrast",
+        "sub-1_echo-1_part-phase_T2w.nii": "magnitude",
+        "sub-1_echo-2_part-mag_T2w.nii": "first by name",
+        "sub-1_PDT2.nii.gz": "split it",
+        "sub-1_T1w copy.nii.gz": "not a BIDS file name",
+    }
+    dataset(tmp_path, *kept, *reasons, "._sub-1_FLAIR.nii.gz", "sub-1_T1w.json")
+    (tmp_path / "participants.tsv").write_bytes(b"\xff\xfenot a table")
+    study = find_study(options(tmp_path))
+    assert used(study) == sorted(kept)
+    assert set(study.sessions[0].scans) == {"T1w", "T2w", "PDw"}
+    assert {path.name: reasons[path.name] in why for path, why in study.skipped.items()} == dict.fromkeys(reasons, True)
+
+
+def test_entities_come_from_a_links_own_name(tmp_path):
+    dataset(tmp_path, "sub-1_T2w.nii.gz")
+    (tmp_path / "sub-1/anat/sub-1_T1w.nii.gz").symlink_to("../../.git/annex/objects/MD5E-s1.nii.gz")
+    (tmp_path / "sub-1/anat/sub-1_T1w.json").symlink_to("absent")
+    assert used(find_study(options(tmp_path))) == ["sub-1_T1w.nii.gz", "sub-1_T2w.nii.gz"]
+
+
+def test_labels_match_whole_and_only_their_folders_are_read(tmp_path, monkeypatch):
+    dataset(tmp_path, *(f"sub-{label}_T1w.nii" for label in ("01", "1", "10", "bus", "s")))
+    looked, glob = [], Path.glob
+    monkeypatch.setattr(Path, "glob", lambda self, pattern: looked.append(self) or glob(self, pattern))
+    for label, name in (("01", "01"), ("sub-01", "01"), ("1", "1"), ("sub-bus", "bus"), ("bus\r", "bus")):
+        assert used(find_study(options(tmp_path, "--participant-label", label))) == [f"sub-{name}_T1w.nii"]
+    assert not any("sub-10" in folder.parts for folder in looked)
+    with pytest.raises(InputError, match="unknown subject 001; the data set has 01, 1, 10, bus, s"):
+        find_study(options(tmp_path, "--participant-label", "001"))
+
+
+def test_sessions_are_selected(tmp_path):
+    dataset(tmp_path, "sub-1_ses-a_T1w.nii", "sub-1_ses-b_T2w.nii", "sub-2_ses-a_T1w.nii")
+    assert used(find_study(options(tmp_path, "--session-label", "ses-b"))) == ["sub-1_ses-b_T2w.nii"]
+    with pytest.raises(InputError, match="unknown session c"):
+        find_study(options(tmp_path, "--session-label", "c"))
+
+
+@pytest.mark.parametrize("save", [*AS_SAVED, lambda text: text.encode("utf-16")])
+def test_filter_and_plugin_files_as_editors_save_them(tmp_path, save):
+    dataset(tmp_path, "sub-1_T1w.nii", "sub-1_ce-gad_run-01_T1w.nii", "sub-1_acq-a_T2w.nii", "sub-1_run-2_T2w.nii")
+    wanted = {
+        "t1w": {"ceagent": "*", "run": 1, "datatype": "anat"},
+        "T2w": {"acquisition": None},
+        "bold": {"task": "x"},
+    }
+    (tmp_path / "filter.json").write_bytes(save(json.dumps(wanted, indent=1)))
+    study = find_study(options(tmp_path, "--bids-filter-file", tmp_path / "filter.json"))
+    assert used(study) == ["sub-1_ce-gad_run-01_T1w.nii", "sub-1_run-2_T2w.nii"]
+    (tmp_path / "plugin.yml").write_bytes(save("plugin: SLURM  # à Paris\nplugin_args:\n  sbatch_args: -t 5\n"))
+    assert read_plugin(tmp_path / "plugin.yml") == ("SLURM", {"sbatch_args": "-t 5"})
+
+
+@pytest.mark.parametrize("save", AS_SAVED)
+def test_a_config_file_overrides_its_preset(tmp_path, save):
+    (tmp_path / "c.toml").write_bytes(
+        save("# µm\n[synthesis]\nsteps = 7\n[registration]\nkernel_mm = 3\niterations = [1, 2]\n")
+    )
+    settings = load_settings("paper", tmp_path / "c.toml")
+    assert (settings.synthesis.steps, settings.synthesis.epochs, settings.synthesis.learning_rate) == (7, 0, 0.0002)
+    assert (settings.registration.kernel_mm, settings.registration.iterations) == (3.0, (1, 2))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[synthesis]\nstep = 1", "no setting 'step'"),
+        ("steps = 1", "not one of the tables"),
+        ("[synthesis]\nsteps = '1'", "whole number"),
+        ("[synthesis]\nsteps = 0", "above 0"),
+        ("[synthesis]\nlearning_rate = nan", "a number"),
+        ("[synthesis]\nstrides = [1]", "one entry for each layer"),
+        ("[registration]\nmomentum = 'tensor'", "one of vector, scalar"),
+        ("[synthesis", "line|document"),
+    ],
+)
+def test_a_bad_config_file_is_named_with_its_cause(tmp_path, text, cause):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(InputError, match=rf"c\.toml: .*({cause})"):
+        load_settings("default", tmp_path / "c.toml")
+
+
+def test_gaps_with_pairs_become_tasks():
+    sessions = [session(1, "T1w", "T2w", "FLAIR"), session(2, "T2w", "FLAIR"), session(3, "T1w"), session(4, "PDw")]
+    assert sorted(map(str, automatic_tasks(sessions))) == ["T1w:FLAIR", "T1w:T2w", "T2w+FLAIR:T1w"]
+
+
+def test_training_with_no_pairs_must_be_asked_for():
+    sessions = [session(n, "T1w" if n % 2 else "T2w") for n in range(8)]
+    assert [p.name for p in plan(sessions)] == ["template"]
+    assert "unverified" in plan(sessions, "--synthesize", "T1w:T2w")[0].describe()[-1]
+    with pytest.raises(InputError, match="no training subject is left to give FLAIR"):
+        plan(sessions, "--synthesize", "T1w:FLAIR")
+
+
+def test_single_contrasts_join_only_a_few_pairs():
+    singles = [session(f"s{n}", "T1w" if n % 2 else "T2w") for n in range(16)]
+    for pairs, roles in ((2, {"pairs", "sources", "targets"}), (10, {"pairs"})):
+        [task] = plan([*(session(n, "T1w", "T2w") for n in range(pairs)), *singles], "--synthesize", "T1w:T2w")
+        assert {use.role for use in task.uses} == roles
+
+
+visits = st.lists(st.sampled_from([("T1w", "T2w"), ("T1w",), ("T2w",)]), min_size=1, max_size=3)
+
+
+@given(st.lists(visits, max_size=25), st.sampled_from(["auto", "unpaired"]), st.integers(0, 9))
+def test_no_subject_falls_on_two_sides(subjects, pairing, seed):
+    subjects = [[("T1w", "T2w")]] * 5 + subjects
+    sessions = [session(n, *has, label=str(i)) for n, own in enumerate(subjects) for i, has in enumerate(own)]
+    task, template = plan(
+        sessions, "--synthesize", "T1w:T2w", "--register", "T1w", "--pairing", pairing, "--random-seed", seed
+    )
+    assert len(task.held_out) == sum(("T1w", "T2w") in own for own in subjects) // 5
+    assert not {use.session.subject for use in task.uses + template.uses} & set(task.held_out)
+    for aspect in ("split", "role")[: 2 if pairing == "unpaired" else 1]:
+        assert len({(use.session.subject, getattr(use, aspect)) for use in task.uses}) == len(
+            {u.session.subject for u in task.uses}
+        )
+    assert pairing == "auto" or all(use.role != "pairs" for use in task.uses)

@@ -1,0 +1,201 @@
+"""Runs that are refused, repeated, shared, killed or cut off from the world."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from support import command, sparsebrain
+
+from sparsebrain.bids_app import machine
+from sparsebrain.bids_app.boutiques import descriptor
+from sparsebrain.interfaces.models import Model, load_models
+from sparsebrain.pipeline.errors import InputError
+
+NO_NETWORK = """
+import os, sys
+
+def watch(event, arguments):
+    local = event == "socket.connect" and isinstance(arguments[1], (str, bytes))
+    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname") and not local:
+        with open(os.environ["WATCH_LOG"], "a") as log:
+            print("network", event, arguments, file=log)
+        raise OSError("no network")
+
+sys.addaudithook(watch)
+with open(os.environ["WATCH_LOG"], "a") as log:
+    print("watching", file=log)
+"""
+
+
+def results(out, subject="*"):
+    files = [*out.glob(f"sub-{subject}/*/*"), *out.glob(f"sub-{subject}.html")]
+    assert files
+    return {path.relative_to(out): path.read_bytes() for path in files}
+
+
+def applying(study, derivatives, out, *subjects):
+    return (
+        study,
+        out,
+        "participant",
+        "--models",
+        derivatives / "models",
+        "--segmenter",
+        "builtin",
+        "--participant-label",
+        *subjects,
+    )
+
+
+def wait_for(condition, process):
+    while not (found := condition()):
+        assert process.poll() is None
+        time.sleep(0.02)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "--synthesize", "T1w:T3w"], "unknown contrast 'T3w'"),
+        (["train", "--participant-label", "99"], "unknown subject 99; the data set has 01, 02"),
+        (["participant", "--participant-label", "01"], "run the train level first"),
+        (["group"], "run the participant level first"),
+    ],
+)
+def test_a_wrong_request_gets_one_message_and_writes_nothing(study, tmp_path, arguments, message):
+    assert message in sparsebrain(study, tmp_path / "out", *arguments, code=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_raw_data_is_never_written_to(study):
+    assert "lies in the raw data" in sparsebrain(study, study / "out", "train", code=2)
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(study, tmp_path):
+    said = sparsebrain(study, tmp_path / "out", "train", "--dry-run")
+    assert all(part in said for part in ("sub-06_T2w.nii.gz", "Synthesize T2w:T1w", "held out (1)", "Template of T1w"))
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, sparsebrain.bids_app.cli; print({'numpy', 'nipype'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_model_is_kept_unless_overwriting_is_asked_for(study, derivatives, training):
+    assert sparsebrain(study, derivatives, "train", *training).count("is up to date") == 3
+    assert "add --overwrite" in sparsebrain(study, derivatives, "train", *training, "--random-seed", 1, code=2)
+
+
+def test_a_killed_training_resumes_offline_and_homeless_to_the_same_results(study, derivatives, training, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(NO_NETWORK)
+    home = tmp_path / "sitecustomize.py" / "home"  # Under a file, so that not even root can write there.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("NIPYPE", "XDG", "MPL"))}
+    environment |= {"PYTHONPATH": str(tmp_path), "WATCH_LOG": str(tmp_path / "log"), "HOME": str(home)}
+    out = tmp_path / "out"
+    with subprocess.Popen(command(study, out, "train", *training), env=environment) as process:
+        wait_for(lambda: list(out.glob("work/*/checkpoints/*/*/network.npz")), process)
+        workers = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(workers, 3)[1])
+    assert "resuming after step" in sparsebrain(study, out, "train", *training, env=environment)
+    sparsebrain(
+        study,
+        out,
+        "participant",
+        "--participant-label",
+        "06",
+        "--segmenter",
+        "builtin",
+        "--write-graph",
+        env=environment,
+    )
+    sparsebrain(study, out, "group", env=environment)
+
+    assert [model.hash for model in load_models(out / "models")] == [
+        model.hash for model in load_models(derivatives / "models")
+    ]
+    assert results(out) == results(derivatives, "06")
+    assert (out / "logs" / "sub-06.dot").exists()
+    assert set((tmp_path / "log").read_text().splitlines()) == {"watching"}
+
+
+def test_a_killed_worker_ends_the_run_and_a_rerun_mends_it(study, derivatives, tmp_path):
+    arguments = applying(study, derivatives, tmp_path, "06")
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: list(tmp_path.glob("work/*/sparsebrain/sub-06/prepare_T2w/locate")), process)
+        next(worker for server in psutil.Process(process.pid).children() for worker in server.children()).kill()
+        said = process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+    assert "a worker was killed" in said
+    assert "sub-06." in said
+    assert "Traceback" not in said
+    sparsebrain(*arguments)
+    assert results(tmp_path) == results(derivatives, "06")
+
+
+def test_jobs_that_share_folders_agree_with_one_job(study, derivatives, tmp_path):
+    jobs = [
+        subprocess.Popen(command(*applying(study, derivatives, tmp_path, s), "--nprocs", 1)) for s in ("05", "06", "06")
+    ]
+    assert [job.wait(300) for job in jobs] == [0, 0, 0]
+    assert results(tmp_path) == results(derivatives, "0[56]")
+
+
+def test_only_a_change_makes_a_rerun_work(study, derivatives, tmp_path):
+    root, out = shutil.copytree(study, tmp_path / "copy"), tmp_path / "out"
+    models = shutil.copytree(derivatives / "models/T1wSynthFromT2w", tmp_path / "models/only").parent
+    (tmp_path / "plugin.yml").write_text("plugin: Linear")
+    arguments = (root, out, "participant", "--models", models, "--participant-label", "06", "--segmenter", "builtin")
+    arguments += (
+        "--use-plugin",
+        tmp_path / "plugin.yml",
+        "-w",
+        derivatives / "work",
+    )  # Another data set's work folder.
+    image = Path("sub-06/anat/sub-06_desc-synthFromT2w_T1w.nii.gz")
+    sparsebrain(*arguments)
+    seen = [(out / image).read_bytes()]
+    assert seen[0] == (derivatives / image).read_bytes()
+    assert "up to date" in sparsebrain(*arguments)
+
+    shutil.copy(study / "sub-05/anat/sub-05_T2w.nii.gz", root / "sub-06/anat/sub-06_T2w.nii.gz")
+    sparsebrain(*arguments)
+    seen.append((out / image).read_bytes())
+    [model] = load_models(models)
+    Model({k: v for k, v in model.about.items() if k != "hash"} | {"target_mean": 1.0}, model.arrays).save(
+        models / "only"
+    )
+    sparsebrain(*arguments)
+    assert len({*seen, (out / image).read_bytes()}) == 3
+
+
+def test_cores_are_the_fewest_granted(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
+    for quota, cores in (("max 100000", 64), ("550000 100000", 6)):
+        (tmp_path / "cpu.max").write_text(quota)
+        assert machine.granted_cores() == cores
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
+    assert machine.granted_cores() == 3
+
+
+def test_an_unusable_cupy_is_explained(monkeypatch, tmp_path):
+    (tmp_path / "cupy.py").write_text("raise RuntimeError('the driver is too old')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert machine.choose_device("auto") == ("cpu", "CuPy cannot run: RuntimeError: the driver is too old")
+    with pytest.raises(InputError, match="the driver is too old"):
+        machine.choose_device("cuda")
+
+
+def test_the_boutiques_descriptor_is_the_parsers():
+    assert json.loads((Path(__file__).parents[1] / "docker" / "boutiques.json").read_text()) == descriptor()
