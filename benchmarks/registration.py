@@ -140,7 +140,7 @@ def own_methods(model: Model) -> dict[str, Callable[[Subject], np.ndarray]]:
     methods = {method: partial(find_momentum, registration, cascade, method=method) for method in METHODS}
     stopped = {
         f"stopped at {n}+{n}": Registration(model.template, replace(settings, iterations=(n, n)))
-        for n in (3, 6, 10, 15)
+        for n in (3, 6, 12, 20)
     }
     return {**methods, **stopped}
 

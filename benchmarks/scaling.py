@@ -49,8 +49,8 @@ def simulated(name: str, count: int, voxel_mm: float) -> Path:
 
 
 def tenfold() -> None:
-    rows = levels("5-subjects", simulated("5", 5, 3.0), *SMALL) | levels(
-        "50-subjects", simulated("50", 50, 3.0), *SMALL
+    rows = levels("5-subjects", simulated("5", 5, 4.0), *SMALL) | levels(
+        "50-subjects", simulated("50", 50, 4.0), *SMALL
     )
     show("Ten times the subjects", pd.DataFrame(rows).T)
 

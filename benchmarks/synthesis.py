@@ -69,38 +69,38 @@ def paired() -> None:
     show("Paired synthesis", pd.DataFrame(rows).T)
 
 
-def peers() -> None:
-    """After `paired`. The U-Net trains for as long as sparsebrain's whole train level took."""
+def scans(task: str) -> tuple[list[tuple[Volume, Volume]], list[Volume]]:
+    """The training pairs and the test sources."""
+    source, target = task.split(":")
+    pairs = [(stripped_scan("brats", s, source), stripped_scan("brats", s, target)) for s in TRAIN]
+    return pairs, [stripped_scan("brats", subject, source) for subject in TEST]
+
+
+def forest() -> None:
+    """After `paired`, whose networks are timed beside it."""
+    rows = {}
+    for task in TASKS:
+        (pairs, tests), model = scans(task), load_models(folder("paired", task) / "models")[0]
+        network, settings = model.part("network"), model.settings("synthesis")
+        with cpu_threads(CORES):
+            ours = [timed(synthesize, network, [s], BRAIN * (s.data > 0), 1.0, settings) for s in [tests[0], *tests]]
+        trees = Forest(pairs, CORES)
+        for name, runs in (("sparsebrain", ours[1:]), ("forest", [timed(trees, scan) for scan in tests])):
+            rows[task, name] = judge(task, [made for made, _ in runs]) | {"apply s": np.mean([s for _, s in runs])}
+    show("Synthesis beside the forest", pd.DataFrame(rows).T)
+
+
+def unet() -> None:
+    """After `paired`. It trains for as long as sparsebrain's whole train level took."""
     rows, times = {}, pd.read_csv(RESULTS / "paired-synthesis.tsv", sep="\t", index_col=0)["train s"]
     for task in TASKS:
-        (source, target), model = task.split(":"), load_models(folder("paired", task) / "models")[0]
-        pairs = [(stripped_scan("brats", s, source), stripped_scan("brats", s, target)) for s in TRAIN]
-        tests = [stripped_scan("brats", subject, source) for subject in TEST]
-        with cpu_threads(CORES):
-            network, settings = model.part("network"), model.settings("synthesis")
-            runs = [
-                timed(synthesize, network, [scan], BRAIN * (scan.data > 0), 1.0, settings)
-                for scan in [tests[0], *tests]
-            ][1:]
-        forest = Forest(pairs, CORES)
-        for name, results in (("sparsebrain", runs), ("forest", [timed(forest, scan) for scan in tests])):
-            rows[task, name] = judge(task, [made for made, _ in results]) | {
-                "apply s": np.mean([s for _, s in results])
-            }
-
-        exchange = RESULTS / "unet.npz"
-        np.savez(
-            exchange,
-            sources=[s.data for s, _ in pairs],
-            targets=[t.data for _, t in pairs],
-            tests=[t.data for t in tests],
-        )
+        (pairs, tests), exchange = scans(task), RESULTS / "unet.npz"
+        sources, targets = ([scan.data for scan in side] for side in zip(*pairs, strict=True))
+        np.savez(exchange, sources=sources, targets=targets, tests=[scan.data for scan in tests])
         peer("torch", "unet.py", exchange, times[task], CORES, exchange)
         result = np.load(exchange)
-        rows[task, "U-Net"] = judge(task, [tests[0].holding(made) for made in result["made"]]) | {
-            "apply s": float(result["seconds"])
-        }
-    show("Synthesis beside its peers", pd.DataFrame(rows).T)
+        rows[task] = judge(task, list(map(tests[0].holding, result["made"]))) | {"apply s": float(result["seconds"])}
+    show("U-Net", pd.DataFrame(rows).T)
 
 
 def transfer() -> None:
@@ -157,4 +157,4 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(paired, peers, transfer, unpaired, few_pairs, seeds)
+    run_parts(paired, forest, unet, transfer, unpaired, few_pairs, seeds)

@@ -41,6 +41,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         _check_folders(options)
         machine.prepare(options)
+        if options.analysis_level != "group" and not options.dry_run and options.nprocs > 1:
+            machine.worker_context()  # Its imports then run beside ours.
         level = importlib.import_module(f".{options.analysis_level}", __package__)  # Only now: it takes seconds.
         return 0 if level.run(options) else SOME_FAILED
     except InputError as error:

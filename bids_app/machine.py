@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from importlib.util import find_spec
 from math import ceil
+from multiprocessing import forkserver
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -80,8 +81,7 @@ def prepare(options: Namespace) -> None:
 
 
 def worker_context() -> multiprocessing.context.BaseContext:
-    """Workers fork from a clean server, which CUDA survives, and which imports the steps only once."""
-    if sys.platform == "win32":
-        return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(["sparsebrain.workflows.participant", "sparsebrain.workflows.training"])
+    """Workers fork from a clean server, which CUDA survives. It starts now, and imports the steps only once."""
+    forkserver.set_forkserver_preload(["sparsebrain.workflows.participant", "sparsebrain.workflows.training"])
+    forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")

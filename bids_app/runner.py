@@ -23,6 +23,7 @@ from .workers import WatchfulPlugin, Workers, set_nipype_logging
 log = logging.getLogger("sparsebrain")
 
 _MOST_THREADS = 8
+_LARGEST_BATCH = 48
 
 
 @dataclass
@@ -98,7 +99,7 @@ class Runner:
 
     def batches(self, subjects: Sequence[str]) -> Iterator[Sequence[str]]:
         """Nipype's scheduler slows with the size of its graph, so subjects go through a few at a time."""
-        size = 4 * self.options.nprocs if self.is_local else 100
+        size = min(4 * self.options.nprocs, _LARGEST_BATCH) if self.is_local else _LARGEST_BATCH
         return (subjects[first : first + size] for first in range(0, len(subjects), size))
 
     @contextmanager

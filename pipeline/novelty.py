@@ -22,16 +22,19 @@ UNUSUAL = 4.0
 _SPACING_MM = 3.0
 _PATCH, _ATOMS, _SPARSITY, _SAMPLES = 4, 32, 0.2, 8000
 _MOST_SCANS = 40
-_LEAST_SPREAD = 0.12  # Of the log residual. A few validation scans can agree more closely by chance.
+_LEAST_SPREAD = 0.22  # Of the log residual. A few validation scans can agree more closely by chance.
 
 
 def _prepared(image: Volume, mask: np.ndarray) -> tuple[Volume, np.ndarray]:
-    """Deviations from the brain's mean on a common grid, and the mask there, less its uncertain rim."""
+    """Deviations from the brain's mean on a common grid, and the mask there, less its uncertain rim.
+
+    Brighter and darker are two channels, since a signed dictionary would fit a contrast's negative as well.
+    """
     both = image.holding(np.stack([(image.data - 1) * mask, mask], dtype=np.float32))
     both = both.cropped(bounding_box(mask)).resized(_SPACING_MM).padded()
     inside = separable.smooth(both.data[1], [1, 1, 1]) > 0.9
     require(inside.any(), "the brain mask is too thin")
-    return both.holding(both.data[:1] * inside), inside
+    return both.holding(np.stack([both.data[0].clip(0), (-both.data[0]).clip(0)]) * inside), inside
 
 
 def _residual(atoms: np.ndarray, image: Volume, mask: np.ndarray) -> tuple[Volume, float]:
@@ -41,7 +44,7 @@ def _residual(atoms: np.ndarray, image: Volume, mask: np.ndarray) -> tuple[Volum
     def squared_error(patches: np.ndarray) -> np.ndarray:
         return (patches - lasso(patches, atoms, _SPARSITY, LEARNING_TOLERANCE) @ atoms) ** 2
 
-    errors = Patches(inside, _PATCH, 2).map(squared_error, deviations.data)[0]
+    errors = Patches(inside, _PATCH, 2).map(squared_error, deviations.data).sum(0)
     return deviations.holding(errors), float(np.log(errors[inside].mean() + 1e-9))
 
 

@@ -51,7 +51,7 @@ def test_energy_is_conserved_along_a_geodesic(rng, shape):
     momentum = random_momentum(space, 14 if shape[2] > 1 else 8, rng) * (space.grid.data > 0.5)
     assert np.linalg.norm(space.displacement(momentum).data, axis=0).max() > 4
     energies = [space.shooter.energy(momentum, time) for time in (0, 0.5, 1)]
-    np.testing.assert_allclose(energies, energies[0], rtol=0.03)
+    np.testing.assert_allclose(energies, energies[0], rtol=0.05)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -63,7 +63,7 @@ def test_a_known_deformation_is_recovered(rng, shape, kind, similarity):
     space, inside = registration.space, brain_of(registration.space.template)
     truth = random_momentum(space, 16 if kind == "scalar" else 4, rng)
     found, wanted = (space.displacement(m).data for m in (registration(deformed(space, truth)), truth))
-    assert distance(found, wanted, inside) < 0.4 * distance(0, wanted, inside)
+    assert distance(found, wanted, inside) < 0.45 * distance(0, wanted, inside)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

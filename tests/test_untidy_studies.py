@@ -35,7 +35,7 @@ def untidy(study, derivatives, tmp_path_factory):
         return nib.Nifti1Image(values.astype("f"), scan.affine)
 
     marked = data.copy()
-    marked[10:14, 24:28, 24:28] = 0.1 * data[brain].mean()  # A cyst, on the left.
+    marked[10:14, 24:28, 24:28] = 0.3 * data[brain].mean()  # A cyst, on the left.
     flawed = np.where(data < 0.08 * data[brain].mean(), -data, data)
     flawed[0], flawed[:, -6:, :12] = np.nan, 0
     save(root, "marked", holding(marked))

@@ -86,7 +86,7 @@ def init_template_wf(
         threads = max(1, run.threads // len(brains))
         return workflow.step(MatchTemplate, name, Needs(threads, 1.5, tuple(each)), **inputs).match_file
 
-    brief = replace(settings, iterations=tuple(ceil(count / 2) for count in settings.iterations))
+    brief = replace(settings, iterations=tuple(ceil(count / 3) for count in settings.iterations))
     for index in range(settings.template_rounds + 1):
         matches = match(f"match_{index}", template, settings=brief, deformable=index > 0)
         label = f"template, round {index + 1} of {settings.template_rounds + 1}"

@@ -18,8 +18,8 @@ class RegistrationSettings:
     regularisation: float = 0.001
     velocity_mm: float = 3.0
     time_steps: int = 2
-    iterations: tuple[int, ...] = (15, 40)
-    refine_iterations: int = 10
+    iterations: tuple[int, ...] = (20, 60)
+    refine_iterations: int = 18
     template_mm: float = 0.0
     template_rounds: int = 4
     template_subjects: int = 100
