@@ -70,6 +70,8 @@ def prepare(options: Namespace) -> None:
     options.mem = options.mem or 0.9 * granted_gigabytes()
     os.environ.setdefault("NUMBA_NUM_THREADS", str(max(options.nprocs, options.omp_nthreads or 1)))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # A stopped worker leaves a lock of Numba's behind. It is cleaned up, and is nothing for a user to read about.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore::UserWarning:multiprocessing.resource_tracker")
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # Idle threads soon yield, as other jobs may share the cores.
     if not _is_writable(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")):
         if options.dry_run:

@@ -13,7 +13,9 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 from nipype.pipeline import plugins
+from nipype.pipeline.engine import MapNode
 
+from .. import interfaces, pipeline, workflows
 from ..interfaces.base import CAUSE_FILE
 from ..interfaces.files import digest, file_digest
 from ..pipeline.errors import InputError, require
@@ -42,8 +44,6 @@ class Outcome:
 @cache
 def code_digest() -> str:
     """Changes with any of sparsebrain's code, so that nothing cached by other code is reused."""
-    from .. import interfaces, pipeline, workflows
-
     files = (
         path
         for package in (interfaces, pipeline, workflows)
@@ -155,11 +155,8 @@ class Runner:
             if status == "exception":
                 outcomes[path[0]].errors.append(self._cause(node))
                 log.error("Failed: %s", outcomes[path[0]].errors[-1])
-            elif status == "end" and "mapflow" not in path:
-                outputs = node.result.outputs
-                outcomes[path[0]].outputs[".".join(path[1:])] = (
-                    dict(outputs.items()) if hasattr(outputs, "dictcopy") else outputs.trait_get()
-                )
+            elif status == "end" and "mapflow" not in path and not isinstance(node, MapNode):
+                outcomes[path[0]].outputs[".".join(path[1:])] = node.result.outputs.trait_get()
 
         try:
             parent.run(self._plugin(note))

@@ -10,11 +10,12 @@ from nipype.interfaces.base import Directory, File, InputMultiObject, traits
 from ..pipeline.anatomy.regions import BRAIN, HEAD
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
+from ..pipeline.lookup import look_up, lookup_table
 from ..pipeline.transcscn.inference import synthesize
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
 from ..pipeline.transcscn.training import Run, train
-from ..pipeline.transcscn.unpaired import Cohort, look_up, lookup_table, train_unpaired
+from ..pipeline.transcscn.unpaired import Cohort, train_unpaired
 from ..pipeline.volume import Volume
 from .base import (
     ComputeInputSpec,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ..anatomy.regions import BRAIN, OUTSIDE
 from ..store import Loader
 from ..volume import Volume, bounding_box
 from .settings import SynthesisSettings
+
+ALL_CHANNELS = slice(None)
 
 _PIXEL_TOLERANCE = 0.1
 _BRAIN_RADIUS_MM = 80
@@ -87,6 +90,11 @@ class Example:
 
     load: Loader
     affine: np.ndarray
+    channels: Any = ALL_CHANNELS
+
+    def only(self, *images: int) -> "Example":
+        """The same example with only these images, in this order."""
+        return Example(self.load, self.affine, (*images, -1))
 
     @cached_property
     def spacing(self) -> np.ndarray:
@@ -97,7 +105,7 @@ class Example:
         return brain_centre(self.load())
 
     def volume(self) -> Volume:
-        return Volume(from_stack(self.load()), self.affine)
+        return Volume(from_stack(self.load()[..., self.channels]), self.affine)
 
 
 def example_of(images: Sequence[Volume], region: np.ndarray, pixel_mm: float) -> Example:
@@ -126,8 +134,8 @@ def _crop(example: Example, settings: SynthesisSettings, rng: np.random.Generato
         for at, size in zip(centre, stack.shape[1:3], strict=True)
     )
     slices = neighbours(np.array(z), len(stack), example.spacing[2], settings)
-    part = stack[slices, x : x + settings.crop, y : y + settings.crop]
-    slab = np.zeros((settings.depth, settings.crop, settings.crop, stack.shape[3]), np.float32)
+    part = stack[slices, x : x + settings.crop, y : y + settings.crop][..., example.channels]
+    slab = np.zeros((settings.depth, settings.crop, settings.crop, part.shape[3]), np.float32)
     slab[:, : part.shape[1], : part.shape[2]] = part
     return slab, np.array([x, y, z]) - example.centre
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from ..anatomy.regions import BRAIN, OUTSIDE
 from ..backend import device_module, to_numpy
@@ -36,7 +35,6 @@ _MATCHING_MM = 2.0
 _MATCHING = RegistrationSettings(iterations=(15, 12))
 _HELPER_SHARE = 0.2
 _REAL_WEIGHT = 6
-_LEVELS = np.linspace(0, 4, 129)
 _PURE_FLUID = 0.03  # Most of the fluid's share is mixed with tissue; pure fluid lies at this quantile.
 _LARGEST_SURPRISE = 0.3  # A registered target that strays further from the rough one shows a lesion or a mismatch.
 _TRANSLATION_NOISE = 0.04  # Keeps a network from decoding a translation's faintest traces of its original.
@@ -51,26 +49,14 @@ class Cohort:
     targets: Sequence[Example] = ()
 
 
-def lookup_table(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The mean target at each source intensity, for samples of mean about 1."""
-    bins = np.rint(source / _LEVELS[1]).clip(0, len(_LEVELS) - 1).astype(int)
-    counts, sums = (gaussian_filter1d(np.bincount(bins, w, len(_LEVELS)).astype(float), 1) for w in (None, target))
-    known = counts > 1e-4 * counts.sum()
-    return np.interp(_LEVELS, _LEVELS[known], sums[known] / counts[known]).astype(np.float32)
-
-
-def look_up(table: np.ndarray, source: np.ndarray) -> np.ndarray:
-    return np.interp(source, _LEVELS, table).astype(np.float32)
-
-
 def _tissue_levels(examples: Sequence[Example], channel: int, contrast: str) -> dict[str, float]:
     """Each tissue's typical intensity: the quantile at the middle of its share, in the contrast's order."""
     order = DARK_TO_BRIGHT[contrast]
     shares = np.array([SHARES[tissue] for tissue in order])
     middles = np.cumsum(shares) - shares / 2
     middles[order.index("CSF")] = _PURE_FLUID if order[0] == "CSF" else 1 - _PURE_FLUID
-    stacks = (example.load() for example in examples[:_MOST_MATCHES])
-    levels = np.median([np.quantile(stack[stack[..., -1] == BRAIN, channel], middles) for stack in stacks], axis=0)
+    stacks = (example.volume().data for example in examples[:_MOST_MATCHES])
+    levels = np.median([np.quantile(stack[channel, stack[-1] == BRAIN], middles) for stack in stacks], axis=0)
     return dict(zip(order, levels.tolist(), strict=True))
 
 
@@ -93,20 +79,11 @@ def _paired(own: Volume, other: np.ndarray, own_first: bool, region: np.ndarray)
     return to_stack(np.concatenate([*(side * (region > OUTSIDE) for side in sides), region[None]], dtype=np.float32))
 
 
-def _reversed(example: Example, sources: int) -> Example:
-    """The same pair with its two sides exchanged."""
-
-    def load() -> np.ndarray:
-        return example.load()[..., [sources, *range(sources), -1]]
-
-    return Example(load, example.affine)
-
-
 class _Matcher:
     """Makes one round's pseudo-pairs, each once: they are kept in the run's store."""
 
     def __init__(self, forward: Translator, backward: Translator, run: Run, name: str, brain_only: bool) -> None:
-        self.forward, self.backward, self.run, self.name, self.brain_only = (forward, backward, run, name, brain_only)
+        self.forward, self.backward, self.run, self.name, self.brain_only = forward, backward, run, name, brain_only
 
     def _keep(self, label: str, make: Callable[[], np.ndarray], grid: Example) -> Example:
         return Example(self.run.store.keep(f"{self.name}-{label}", make), grid.affine)
@@ -119,7 +96,8 @@ class _Matcher:
         registration = Registration(rough.holding(xp.asarray(rough.data)), _MATCHING)
         field = rough.holding(to_numpy(registration.space.displacement(registration(subject)).data))
         warped = pull(target, field.onto(source, extend=True), subject.affine).data
-        surprise = (warped[:-1] - expected).clip(-_LARGEST_SURPRISE, _LARGEST_SURPRISE)
+        limit = np.where(source.data[-1] == BRAIN, _LARGEST_SURPRISE, np.inf)  # Nothing is expected of the scalp.
+        surprise = (warped[:-1] - expected).clip(-limit, limit)
         return _paired(source, expected + surprise, True, source.data[-1] * (warped[-1] > 0.5))
 
     def registered(self, label: str, matches: Sequence[tuple[Example, Example]]) -> list[Example]:
@@ -154,10 +132,6 @@ def _match(
     return [(sources[i % len(sources)], targets[(i + i // most) % len(targets)]) for i in range(first, first + count)]
 
 
-def _side(example: Example, channels: list[int]) -> Example:
-    return Example(lambda: example.load()[..., [*channels, -1]], example.affine)
-
-
 def _mixture(*groups: tuple[Sequence[Example], float]) -> list[Example]:
     """A list from which a uniform draw meets each group about as often as its weight says."""
     most = 4 * max(len(group) for group, _ in groups)
@@ -172,13 +146,15 @@ def train_unpaired(
     With no real validation pair, the checkpoint is chosen on registered validation subjects.
     """
     real, sources = list(training.pairs), len(contrasts) - 1
-    own_sources = [*training.sources, *(_side(pair, list(range(sources))) for pair in real)]
-    own_targets = [*training.targets, *(_side(pair, [sources]) for pair in real)]
+    own_sources = [*training.sources, *(pair.only(*range(sources)) for pair in real)]
+    own_targets = [*training.targets, *(pair.only(sources) for pair in real)]
     brief = shortened(settings, _HELPER_SHARE)
 
     def helpers(forward: list[Example], backward: list[Example], name: str) -> tuple[Translator, Translator]:
         ahead = train(forward, [], sources, brief, run, f"{name}-forward").weights
-        back = train([_reversed(pair, sources) for pair in backward], [], 1, brief, run, f"{name}-backward").weights
+        back = train(
+            [pair.only(sources, *range(sources)) for pair in backward], [], 1, brief, run, f"{name}-backward"
+        ).weights
         apply = partial(apply_network, settings=settings, device=run.device)
         return partial(apply, ahead), partial(apply, back)
 
