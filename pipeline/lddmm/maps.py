@@ -8,7 +8,7 @@ from .. import separable
 from ..backend import Array, array_module
 from ..volume import Volume, transform_points
 
-_INVERSE_TOLERANCE_MM = 0.005
+_INVERSE_TOLERANCE_MM = 0.01
 
 
 def follow(field: Volume, points: Array) -> Array:
@@ -22,21 +22,26 @@ def pull(image: Volume, field: Volume, affine: np.ndarray | None = None) -> Volu
     return field.holding(image.at(transform_points(to_voxels, field.positions() + field.data)))
 
 
-def invert(field: Volume) -> Volume:
-    """The inverse on the same grid, by damped fixed-point steps on the voxels that have not yet settled."""
-    xp, positions = array_module(field.data), field.positions().reshape(3, -1)
-    guesses = positions - field.data.reshape(3, -1)
-    unsettled, goals, points = xp.arange(positions.shape[1]), positions, guesses
-    for _ in range(12):
-        for _ in range(5):
+def _origins(field: Volume, goals: Array, guesses: Array) -> Array:
+    """The points that ``field`` moves onto ``goals``, by damped fixed-point steps on those not yet settled."""
+    shape, found = goals.shape, guesses.reshape(3, -1)
+    unsettled, goals, points = array_module(goals).arange(found.shape[1]), goals.reshape(3, -1), found
+    for _ in range(30):
+        for _ in range(2):
             miss = follow(field, points) - goals
             points = points - 0.7 * miss
-        guesses[:, unsettled] = points
+        found[:, unsettled] = points
         far = abs(miss).max(0) > _INVERSE_TOLERANCE_MM
         if not far.any():
             break
         unsettled, goals, points = unsettled[far], goals[:, far], points[:, far]
-    return field.holding((guesses - positions).reshape(field.data.shape))
+    return found.reshape(shape)
+
+
+def invert(field: Volume) -> Volume:
+    """The inverse map, on the same grid."""
+    positions = field.positions()
+    return field.holding(_origins(field, positions, positions - field.data) - positions)
 
 
 def jacobian(field: Volume) -> Volume:
@@ -70,6 +75,7 @@ def with_affine(field: Volume, affine: np.ndarray, subject: Volume) -> Fields:
     """Join a deformation of template space with the ``affine`` that then leads onto ``subject``'s grid."""
     positions, back = field.positions(), np.linalg.inv(affine)
     forward = transform_points(affine, positions + field.data) - positions
-    inverse = invert(field).onto(subject, back, extend=True).data
-    inverse = inverse + transform_points(back - np.eye(4), subject.positions())
-    return Fields(field.holding(forward), subject.holding(inverse))
+    # The inverse is solved at the subject's own voxels; interpolating it there would add to its error.
+    goals = transform_points(back, subject.positions())
+    origins = _origins(field, goals, follow(invert(field), goals))
+    return Fields(field.holding(forward), subject.holding(origins - subject.positions()))
