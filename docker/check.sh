@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Checks the container and both ways of using SLURM on one Debian machine, as root, with no Docker engine.
 #
-#   docker/check.sh SCRATCH [image] [slurm]
+#   docker/check.sh SCRATCH [image] [container] [slurm]
 #
-# image needs buildah, debootstrap, apptainer and micromamba.
+# image needs buildah, debootstrap, apptainer and micromamba; container runs the image that it built.
 # slurm needs slurmctld, slurmd, slurm-client and munge, and sparsebrain on the PATH.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
-mkdir -p "${1:?usage: check.sh SCRATCH [image] [slurm]}"
+mkdir -p "${1:?usage: check.sh SCRATCH [image] [container] [slurm]}"
 cd "$1"
 shift
 
@@ -31,13 +31,16 @@ image() {
     export STORAGE_DRIVER=vfs BUILDAH_ISOLATION=chroot
     buildah inspect --type image localhost/sparsebrain-base &>/dev/null || build_base
     buildah bud --pull-never --build-arg BASE=localhost/sparsebrain-base -t sparsebrain -f "$here/Dockerfile" "$here/.." >build.log
-    rm -rf image.tar contained
+    rm -f image.tar
     buildah push --quiet sparsebrain docker-archive:image.tar
     apptainer --quiet build --force --mksquashfs-args '-comp zstd -Xcompression-level 1' sparsebrain.sif docker-archive:image.tar
+}
 
+container() {
     local flags=(--no-privs --no-eval --cleanenv --no-home)
+    rm -rf contained
     mkdir -p contained/bids contained/derivatives
-    apptainer exec "${flags[@]}" -B contained:/demo sparsebrain.sif python -c \
+    apptainer exec "${flags[@]}" --env XDG_CACHE_HOME=/tmp -B contained:/demo sparsebrain.sif python -c \
         'import pathlib, sparsebrain.bids_app.simulated as s; s.simulate_study(pathlib.Path("/demo/bids"))'
     apptainer exec "${flags[@]}" -B contained/bids:/demo/bids:ro -B contained/derivatives:/demo/derivatives \
         sparsebrain.sif sparsebrain-demo /demo
@@ -103,10 +106,10 @@ s.simulate_study(pathlib.Path("study"), {"01": ["T1w", "T2w"], "02": ["T1w"]}, v
     same_as_local plugin models sub-01 sub-02 tpl-study group_metrics.tsv
 }
 
-(($#)) || set -- image slurm
+(($#)) || set -- image container slurm
 for check; do
     case $check in
-        image | slurm) "$check" ;;
+        image | container | slurm) "$check" ;;
         *) echo "unknown check: $check" >&2 && exit 2 ;;
     esac
 done

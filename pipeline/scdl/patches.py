@@ -29,8 +29,8 @@ class Patches:
         # A patch knows least about its rim, so the rim counts least in the average.
         self.window = reduce(np.multiply.outer, [np.hanning(edge + 2)[1:-1] for edge in sizes]).ravel()
         self.coverage = np.zeros(prod(self.padded))
-        for offset, weight in zip(self.offsets.tolist(), self.window, strict=True):
-            self.coverage[self.corners + offset] += weight
+        for index, weight in enumerate(self.window):
+            self.coverage[self.corners + self.offsets[index]] += weight
 
     def __len__(self) -> int:
         return len(self.corners)
