@@ -25,12 +25,12 @@ class Patches:
         self.corners: Array = np.ravel_multi_index(
             tuple(stride * np.argwhere(mask[::stride, ::stride, ::stride]).T), self.padded
         )
-        self.offsets: Array = np.ravel_multi_index(tuple(np.indices(sizes).reshape(3, -1)), self.padded)
+        self.offsets = np.ravel(np.ravel_multi_index(tuple(np.indices(sizes)), self.padded))
         # A patch knows least about its rim, so the rim counts least in the average.
         self.window = reduce(np.multiply.outer, [np.hanning(edge + 2)[1:-1] for edge in sizes]).ravel()
         self.coverage = np.zeros(prod(self.padded))
-        for index, weight in enumerate(self.window):
-            self.coverage[self.corners + self.offsets[index]] += weight
+        for offset, weight in zip(self.offsets, self.window, strict=True):
+            self.coverage[self.corners + offset] += weight
 
     def __len__(self) -> int:
         return len(self.corners)
