@@ -36,6 +36,7 @@ _MATCHING = RegistrationSettings(iterations=(15, 12))
 _HELPER_SHARE = 0.2
 _REAL_WEIGHT = 6
 _PURE_FLUID = 0.03  # Most of the fluid's share is mixed with tissue; pure fluid lies at this quantile.
+_OEDEMA_IN_FLAIR, _FLUID_IN_OEDEMA = 1.6, 0.3
 _LARGEST_SURPRISE = 0.3  # A registered target that strays further from the rough one shows a lesion or a mismatch.
 _TRANSLATION_NOISE = 0.04  # Keeps a network from decoding a translation's faintest traces of its original.
 
@@ -62,8 +63,12 @@ def _tissue_levels(examples: Sequence[Example], channel: int, contrast: str) -> 
 
 def _tissue_map(given: dict[str, float], wanted: list[dict[str, float]]) -> Translator:
     """Step 1: send each tissue's intensity in the first image to its intensity in each wanted contrast."""
-    knots = list(given.values())
-    return lambda side: np.stack([np.interp(side.data[0], knots, [levels[t] for t in given]) for levels in wanted])
+    knots, values = list(given.values()), [[levels[tissue] for tissue in given] for levels in wanted]
+    if list(given) == list(DARK_TO_BRIGHT["FLAIR"]):  # What is far brighter than cortex there is oedema.
+        knots.append(_OEDEMA_IN_FLAIR * given["GM"])
+        for row, levels in zip(values, wanted, strict=True):
+            row.append(levels["GM"] + _FLUID_IN_OEDEMA * (levels["CSF"] - levels["GM"]))
+    return lambda side: np.stack([np.interp(side.data[0], knots, row) for row in values])
 
 
 def _brain(stack: Volume, image: np.ndarray | float) -> Volume:
