@@ -53,13 +53,13 @@ def coding() -> None:
     for size, count, width, sparsity in (
         (256, 32, 8, 0.05),
         (128, 64, 12, 0.02),
-        (256, 16, 6, 0.01),
-        (384, 32, 8, 0.1),
+        (192, 16, 6, 0.01),
+        (128, 32, 8, 0.1),
     ):
         with cpu_threads(CORES):
             filters = learn_filters(slices(4, 128), random_filters(width, count), sparsity, rounds=20).filters
         images, options = (
-            slices(6, size)[4:],
+            slices(5, size)[4:],
             {"MaxMainIter": 200, "RelStopTol": 1e-3, "AuxVarObj": True, "DataType": np.float32},
         )
         theirs = cbpdn.ConvBPDN(
@@ -75,7 +75,7 @@ def coding() -> None:
 
 def learning() -> None:
     rows = {}
-    for images, size, count, width, sparsity in ((5, 128, 32, 8, 0.05), (10, 64, 64, 8, 0.02), (3, 256, 16, 12, 0.1)):
+    for images, size, count, width, sparsity in ((3, 128, 32, 8, 0.05), (10, 48, 32, 6, 0.02), (3, 96, 16, 12, 0.1)):
         data, start = slices(images, size), random_filters(width, count)
         options = {
             "MaxMainIter": 100,
