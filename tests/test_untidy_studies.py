@@ -6,6 +6,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.ndimage import uniform_filter
 from support import sparsebrain
 
 from sparsebrain.interfaces.images import read, read_mask
@@ -71,14 +72,14 @@ def test_storage_and_scale_change_no_output(untidy):
         assert np.corrcoef(first.data.ravel(), second.data.ravel())[0, 1] > 0.999, path.name
 
 
-def test_a_marker_stays_on_its_side(untidy):
-    left, right = np.s_[11:13, 25:27, 25:27], np.s_[33:35, 25:27, 25:27]
-    made, labels = (read(output(untidy, "sagittal", name)).data for name in ("desc-synthFromT1w_T2w", "desc-T1w_dseg"))
-    assert made[left].mean() > 1.3 * made[right].mean()
-    assert (labels[left] == 3).all()
-    warped = read(output(untidy, "sagittal", "space-study_desc-preproc_T1w"))
-    template = read(untidy[0] / "tpl-study/anat/tpl-study_T1w.nii.gz").data
-    assert warped.positions()[0].flat[np.argmax(template - warped.data / warped.data[template > 0.5].mean())] < -20
+@pytest.mark.parametrize(
+    "ending",
+    ["desc-preproc_T1w", "desc-synthFromT1w_T2w", "label-CSF_desc-T1w_probseg", "space-study_desc-preproc_T1w"],
+)
+def test_a_marker_stays_on_its_side(untidy, derivatives, ending):
+    marked, usual = read(output(untidy, "sagittal", ending)), read(derivatives / f"sub-05/anat/sub-05_{ending}.nii.gz")
+    change = uniform_filter(abs(marked.data / marked.data.mean() - usual.data / usual.data.mean()), 5)
+    assert -60 < marked.positions()[0].flat[change.argmax()] < -25
 
 
 @pytest.mark.parametrize("subject", ["defaced", "stripped", "ownmask"])
@@ -103,7 +104,8 @@ def test_a_misnamed_scan_is_flagged_everywhere(untidy):
         *table.notes[["sub-misnamed"]],
     ]
     assert all("sub-misnamed_T1w.nii.gz: it does not look like T1w" in text for text in texts)
-    assert table.novelty[["sub-misnamed"]].max() > 4 > table.novelty[["sub-marked"]].max()
+    assert set(table.status[["sub-misnamed"]]) == {"flagged"}
+    assert set(table.status[["sub-marked", "sub-stripped"]]) == {"ok"}
 
 
 @pytest.mark.parametrize("subject", FAILING)
