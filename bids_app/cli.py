@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ..pipeline.errors import InputError, require
 from . import machine
-from .parser import build_parser
+from .parser import parse_options
 
 log = logging.getLogger("sparsebrain")
 
@@ -35,8 +35,7 @@ def _start_logging() -> None:
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one level, and return the exit code."""
-    options = build_parser().parse_args(arguments)
-    options.work_dir = options.work_dir or options.output_dir / "work"
+    options = parse_options(arguments)
     _start_logging()
     try:
         _check_folders(options)

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from . import cli, machine
-from .parser import build_parser
+from .parser import parse_options
 
 _TRAINING = ["--synthesize", "T1w:T2w", "T2w+PDw:T1w", "--register", "T1w"]
 
@@ -22,9 +22,7 @@ def main() -> None:
     options, extra = parser.parse_known_args()
     bids, out = (options.folder.resolve() / name for name in ("bids", "derivatives"))
     common = ["--preset", "quick", *extra]
-    early = build_parser().parse_args([str(bids), str(out), "train", *common])
-    early.work_dir = early.work_dir or out / "work"
-    machine.prepare(early)
+    machine.prepare(parse_options([str(bids), str(out), "train", *common]))
 
     from ..interfaces.files import read_json
     from .simulated import NAME, simulate_study

@@ -1,8 +1,8 @@
 """The command line's options. Nothing heavy is imported here, so that ``--help`` is quick."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -143,3 +143,10 @@ def build_parser() -> ArgumentParser:
     add("--notrack", action="store_true", help="accepted for compatibility; nothing is ever sent")
     add("-v", "--verbose", action="count", default=0, help="show Nipype's own log; twice for more")
     return parser
+
+
+def parse_options(arguments: Sequence[str] | None = None) -> Namespace:
+    """The options, with the default that depends on another one filled in."""
+    options = build_parser().parse_args(arguments)
+    options.work_dir = options.work_dir or options.output_dir / "work"
+    return options

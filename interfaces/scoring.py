@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nipype.interfaces.base import File, traits
 
-from ..pipeline.anatomy.tissues import hard_labels
+from ..pipeline.anatomy.tissues import hard_labels, one_hot
 from ..pipeline.contrasts import TISSUES
 from ..pipeline.lddmm.maps import pull
 from ..pipeline.lddmm.template import brain_of
@@ -65,7 +65,7 @@ class ScoreRegistration(Step):
             model, labels = Model.load(self.inputs.model_file), read(self.inputs.labels)
             if labels.is_slice:  # A 2D field says nothing of height, so the slice is laid in the template's plane.
                 labels = type(labels)(labels.data, labels.affine * [[1], [1], [0], [1]] + np.diag([0, 0, 1, 0]))
-            classes = labels.holding((labels.data == np.arange(1, 4).reshape(3, 1, 1, 1)).astype(np.float32))
+            classes = labels.holding(one_hot(labels.data))
             carried = hard_labels(pull(classes, read_field(self.inputs.to_template)).data)
             overlap = tissue_scores(hard_labels(model.arrays["tissues"]) * brain_of(model.template), carried)
             scores |= {name: value for name, value in overlap.items() if name.startswith("dice")}

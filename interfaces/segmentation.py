@@ -8,7 +8,7 @@ import numpy as np
 from nipype.interfaces import fsl
 from nipype.interfaces.base import File, traits
 
-from ..pipeline.anatomy.tissues import SegmentationSettings, hard_labels, name_classes, segment
+from ..pipeline.anatomy.tissues import SegmentationSettings, hard_labels, name_classes, one_hot, segment
 from ..pipeline.contrasts import CONTRASTS, DARK_TO_BRIGHT, TISSUES
 from ..pipeline.errors import InputError
 from ..pipeline.volume import Volume
@@ -39,10 +39,8 @@ def run_fast(
         except RuntimeError as error:
             raise OSError(f"FSL FAST failed: {' '.join(str(error).split())}") from error
     fractions = np.stack([read(path).data for path in outputs.partial_volume_files])
-    classes = read(outputs.tissue_class_map).data == np.arange(1, 4).reshape(3, 1, 1, 1)
-    return name_classes(fractions, image.data, contrast), hard_labels(
-        name_classes(classes.astype(np.float32), image.data, contrast)
-    )
+    classes = one_hot(read(outputs.tissue_class_map).data)
+    return name_classes(fractions, image.data, contrast), hard_labels(name_classes(classes, image.data, contrast))
 
 
 class _SegmentInputSpec(StepInputSpec):

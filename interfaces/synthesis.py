@@ -91,7 +91,8 @@ def _paired_table(pairs: list[Example]) -> np.ndarray:
     """The baseline: the mean target at each intensity of the first source."""
     samples = []
     for pair in pairs:
-        voxels = pair.load()[pair.load()[..., -1] == BRAIN]
+        stack = pair.load()
+        voxels = stack[stack[..., -1] == BRAIN]
         samples.append(voxels[:: max(1, len(voxels) * len(pairs) // _TABLE_SAMPLES), [0, -2]])
     return lookup_table(*np.concatenate(samples).T)
 

@@ -42,6 +42,11 @@ def hard_labels(probabilities: np.ndarray) -> np.ndarray:
     return labels * (grey + white + fluid > 0)
 
 
+def one_hot(labels: np.ndarray) -> np.ndarray:
+    """Labels 1 to 3 as three maps of probability: the inverse of `hard_labels`."""
+    return (labels == np.arange(1, 4).reshape(3, 1, 1, 1)).astype(np.float32)
+
+
 @elementwise
 def _softmax(first: Array, second: Array, third: Array) -> tuple[Array, Array, Array]:
     top = np.maximum(np.maximum(first, second), third)
