@@ -17,7 +17,8 @@ FROM mambaorg/micromamba:2.3.2 AS fast
 USER root
 # The address of FSL's public conda channel, from FSL's installation guide.
 ARG FSL_CHANNEL=
-RUN micromamba create --yes --prefix /opt/fsl --channel "${FSL_CHANNEL:?}" --channel conda-forge fsl-fast4=2111.3
+RUN micromamba create --yes --prefix /opt/fsl --channel "${FSL_CHANNEL:?}" --channel conda-forge \
+    fsl-fast4=2111.3 fsl-flirt
 
 FROM app AS with-fsl
 COPY --from=fast /opt/fsl /opt/fsl

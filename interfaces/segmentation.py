@@ -35,9 +35,12 @@ def run_fast(
             ]
             fast.inputs.trait_set(other_priors=names, init_transform="identity.mat", use_priors=True)
         try:
-            outputs = fast.run().outputs
+            result = fast.run()
         except RuntimeError as error:
             raise OSError(f"FSL FAST failed: {' '.join(str(error).split())}") from error
+    if "priors are not used" in result.runtime.stderr:  # FAST says so, and goes on without them.
+        raise OSError("FSL FAST could not place the priors; it needs $FSLDIR/bin/flirt for that")
+    outputs = result.outputs
     fractions = np.stack([read(path).data for path in outputs.partial_volume_files])
     classes = one_hot(read(outputs.tissue_class_map).data)
     return name_classes(fractions, image.data, contrast), hard_labels(name_classes(classes, image.data, contrast))

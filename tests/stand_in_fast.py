@@ -21,6 +21,8 @@ with open(os.environ["FAST_CALLS"], "a") as calls:  # noqa: PTH123
 image = nib.load(options.image)
 data = image.get_fdata()
 assert all(nib.load(prior).shape == data.shape for prior in options.A or ())
+if options.A and not os.environ.get("FSLDIR"):
+    print("csf prior image not transformed correctly! priors are not used!", file=sys.stderr)
 classes = 1 + np.digitize(data, np.quantile(data[data > 0], [0.18, 0.6] if options.t == "1" else [0.37, 0.8]))
 classes = (4 - classes if options.t == "2" else classes) * (data > 0)  # Dark to bright, reversed only for T2.
 outputs = {"seg": classes, "pveseg": 0 * classes, "mixeltype": classes} | {

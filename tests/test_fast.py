@@ -11,7 +11,8 @@ from support import sparsebrain
 
 from sparsebrain.bids_app.records import load_records
 from sparsebrain.interfaces.images import read, write
-from sparsebrain.interfaces.segmentation import Segment
+from sparsebrain.interfaces.segmentation import Segment, run_fast
+from sparsebrain.pipeline.anatomy.tissues import one_hot
 from sparsebrain.pipeline.metrics import dice
 
 
@@ -25,6 +26,7 @@ def stand_in(tmp_path, monkeypatch):
     )
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("FSLDIR", str(tmp_path))
     monkeypatch.setenv("FAST_CALLS", str(tmp_path / "calls"))
     return lambda: [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
 
@@ -46,6 +48,13 @@ def assert_named_rightly(head, contrast, folder):
 def test_the_command_line_and_the_class_order(average_head, stand_in, tmp_path, contrast, kind):
     assert_named_rightly(average_head, contrast, tmp_path)
     assert stand_in() == [["-t", kind, "-n", "3", "-o", "fast", "-S", "1", "brain.nii"]]
+
+
+def test_priors_that_fast_drops_are_an_error(average_head, stand_in, tmp_path, monkeypatch):
+    monkeypatch.delenv("FSLDIR")
+    image, truth = average_head.scan("T1w", 4.0, np.random.default_rng(3))
+    with pytest.raises(OSError, match="could not place the priors"):
+        run_fast(image, truth.data > 0, "T1w", one_hot(truth.data), tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("fast"), reason="needs FSL")
