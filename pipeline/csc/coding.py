@@ -93,10 +93,10 @@ class CodeSolver:
         return inner(residual, residual) / 2 + self.sparsity * float(abs(codes).sum())
 
 
-def starting_penalty(images: Array, sparsity: float) -> float:
-    """A penalty ρ that suits unit-norm filters, whatever the images' scale."""
+def starting_penalty(images: Array, count: int, sparsity: float) -> float:
+    """A penalty ρ for ``count`` unit-norm filters: a power law, fitted to the quickest ρ on brain slices."""
     spread = (inner(images, images) / images.size) ** 0.5
-    return 0.05 + 4 * sparsity / spread if spread else 1.0
+    return 0.01 + 0.55 * count**0.5 * (sparsity / spread) ** 0.6 if spread else 1.0
 
 
 def sparse_code(
@@ -114,7 +114,9 @@ def sparse_code(
     """
     filters = filters.astype(images.dtype)
     solver = CodeSolver(images, filters.shape[3], sparsity, non_negative)
-    solver.use(filters, filter_spectra(filters, images.shape[1:3]), starting_penalty(images, sparsity))
+    solver.use(
+        filters, filter_spectra(filters, images.shape[1:3]), starting_penalty(images, filters.shape[3], sparsity)
+    )
     history: list[float] = []
     for done in range(0, max_iterations, _CHECK_EVERY):
         solver.iterate(min(_CHECK_EVERY, max_iterations - done))

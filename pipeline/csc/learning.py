@@ -8,6 +8,8 @@ from ..backend import Array, array_module, fft_module
 from ..primitives.products import matmul
 from .coding import CodeSolver, filter_spectra, fourier_matrix, starting_penalty
 
+_FILTER_PENALTY = 1 / 16  # Of the codes' mean energy. A larger one makes the filters creep.
+
 
 @dataclass(frozen=True)
 class Learned:
@@ -64,7 +66,7 @@ class FilterSolver:
         conjugate = spectrum.conj()
         parts = spectrum.view(codes.dtype)
         energy = xp.einsum("...k,...k->...", parts, parts)[..., None]
-        penalty = float(energy.mean()) / 2 + 1e-12
+        penalty = float(energy.mean()) * _FILTER_PENALTY + 1e-12
         overlap = energy
         if self.conjugate is not None:
             overlap = xp.einsum("...k,...k->...", spectrum, self.conjugate)[..., None]
@@ -85,7 +87,7 @@ def learn_filters(
     *,
     non_negative: bool = False,
     rounds: int = 50,
-    code_steps: int = 4,
+    code_steps: int = 2,
     filter_steps: int = 2,
 ) -> Learned:
     """Minimise ½‖x − F∗z‖² + λ‖z‖₁ over codes and unit-norm filters, starting from ``filters``.
@@ -94,7 +96,7 @@ def learn_filters(
     """
     coder = CodeSolver(images, filters.shape[3], sparsity, non_negative)
     learner = FilterSolver(images, unit_norm(filters.astype(images.dtype)))
-    penalty, history = starting_penalty(images, sparsity), []
+    penalty, history = starting_penalty(images, filters.shape[3], sparsity), []
     for index in range(rounds + 1):
         coder.use(learner.filters, learner.spectra, penalty)
         coder.iterate(code_steps)
