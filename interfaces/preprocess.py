@@ -9,6 +9,7 @@ from nipype.interfaces.base import File, traits
 
 from ..pipeline.anatomy.alignment import coregister
 from ..pipeline.anatomy.masking import locate_brain
+from ..pipeline.anatomy.morphology import around_brain
 from ..pipeline.anatomy.regions import BRAIN, OUTSIDE, region_map
 from ..pipeline.contrasts import CONTRASTS, DARK_TO_BRIGHT
 from ..pipeline.errors import require
@@ -147,10 +148,11 @@ class ExtractBrain(Step):
     input_spec, output_spec = _ExtractBrainInputSpec, _ExtractBrainOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        like, region = self.inputs.in_file, read(self.inputs.region_file)
+        like, image, region = self.inputs.in_file, read(self.inputs.in_file), read(self.inputs.region_file)
         brain, head = region.data == BRAIN, region.data > OUTSIDE
         if not self.inputs.is_final:
-            brain = icbm.atlas().outline(read(like), head, np.array(self.inputs.pose))
+            brain = icbm.atlas().outline(image, head, np.array(self.inputs.pose))
+        head |= around_brain(image, brain)
         return {
             "mask_file": write(folder / "mask.nii", region.holding(brain), like),
             "region_file": write(folder / "region.nii", region.holding(region_map(head, brain)), like),

@@ -36,6 +36,14 @@ def test_the_brain_is_found_and_its_tissues_are_named_rightly(scans, contrast):
     assert overlaps.diagonal()[:2].min() > 0.7
 
 
+def test_a_bright_lesion_in_flair_is_not_called_fluid(scans):
+    image, truth = scans["FLAIR"]
+    lesion = np.zeros(image.shape, bool)
+    lesion[*np.argwhere(truth.data == 2)[::200].T] = True
+    labels = hard_labels(segment(image.holding(image.data * (1 + lesion).astype(np.float32)), truth.data > 0, "FLAIR"))
+    assert (labels[lesion] == 3).mean() < 0.02
+
+
 def test_a_stripped_scan_keeps_its_support(scans):
     image, truth = scans["T1w"]
     for cut in (np.s_[:], np.s_[:, :, 40:41]):

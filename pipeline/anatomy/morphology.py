@@ -42,6 +42,11 @@ def head_mask(image: Volume) -> np.ndarray:
     return separable.resize(fill_holes(head, in_plane=True).astype(np.float32), image.shape) > 0.5
 
 
+def around_brain(image: Volume, brain: np.ndarray) -> np.ndarray:
+    """Whatever has signal within about 15 mm of the brain: skull and scalp, even where too dark for `head_mask`."""
+    return (separable.smooth(brain.astype(np.float32), 8 / image.spacing) > 0.025) & (image.data > 0)
+
+
 def is_stripped(image: Volume, head: np.ndarray) -> bool:
     """Whether a volume has only zeros around it, and under its surface no dark band that could be skull."""
     if np.count_nonzero(image.data) > min(1.08 * np.count_nonzero(head), 0.9 * head.size):

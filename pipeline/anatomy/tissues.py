@@ -12,6 +12,7 @@ from ..primitives.products import along_axes
 from ..volume import Volume, bounding_box
 
 _RIM_MM = 3.0
+_REACH = 2.0  # Deviations beyond the outer classes, past which an intensity is no further evidence.
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,9 @@ def segment(
         means = (members @ corrected)[:, None] / sizes
         distances = (corrected - means) ** 2
         precisions = 1 / (np.einsum("kn,kn->k", members, distances)[:, None] / sizes + 1e-5)
+        # A broad class would claim the far tail too, and call a bright FLAIR lesion fluid.
+        reach = _REACH * precisions**-0.5
+        distances = (corrected.clip(means[0] - reach[0], means[2] + reach[2]) - means) ** 2
         agreement = np.stack([brain.neighbours(row) for row in classes])
         classes = np.stack(
             _softmax(*(settings.smoothness * agreement + (np.log(precisions) - precisions * distances) / 2 + evidence))
