@@ -41,7 +41,9 @@ class ScoreImage(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs = self.inputs
-        scores = image_scores(read(inputs.real_file).data, read(inputs.in_file).data, read_mask(inputs.mask_file))
+        real, made, brain = read(inputs.real_file).data, read(inputs.in_file).data, read_mask(inputs.mask_file)
+        scores = image_scores(real, made, brain)
+        scores["psnr_acquired"] = image_scores(real, made, brain & (real > 0))["psnr"]
         if inputs.real_labels and inputs.labels:
             scores |= tissue_scores(read(inputs.real_labels).data, read(inputs.labels).data)
         return {"scores": [scores]}

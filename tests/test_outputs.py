@@ -73,6 +73,7 @@ def test_the_table_scores_the_written_files(derivatives, anat):
     real, made = (read(anat(f"{name}_T2w.nii.gz")).data for name in ("space-T1w_desc-preproc", "desc-synthFromT1w"))
     scores = image_scores(real, made, read_mask(anat("desc-T1w_mask.nii.gz")))
     assert dict(rows.loc["synthetic", ["psnr", "ssim"]]) == pytest.approx(scores, abs=1e-3)
+    assert rows.psnr_acquired.synthetic == pytest.approx(scores["psnr"], abs=0.5)
     assert rows.psnr.synthetic > rows.psnr.lookup > rows.psnr["copy"]
     assert 0.5 < made[real > 0].mean() / real[real > 0].mean() < 2  # Simulated gains differ by up to 2.
     assert set(table.split[table.participant_id == "sub-01"]) <= {"training", "validation"}
