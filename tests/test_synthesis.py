@@ -20,6 +20,7 @@ from sparsebrain.pipeline.transcscn import (
 from sparsebrain.pipeline.transcscn.autodiff import backward
 from sparsebrain.pipeline.transcscn.network import Network, initial_weights
 from sparsebrain.pipeline.transcscn.objective import loss
+from sparsebrain.pipeline.transcscn.training import chosen_row
 
 SMALL = SynthesisSettings((16, 16), (1, 2), steps=200, batch_size=8, crop=16, learning_rate=0.01, pretraining_rounds=1)
 
@@ -84,6 +85,11 @@ def test_an_interrupted_training_resumes_to_the_same_weights(rng, tmp_path):
     assert "resuming after step 100" in said[0]
     np.testing.assert_equal(resumed.weights, train(examples, examples, 1, SMALL).weights)
     assert not np.array_equal(resumed.curve, train(examples, examples, 1, SMALL, Run(seed=1)).curve)
+
+
+@pytest.mark.parametrize(("errors", "row"), [([3, 1, 1.04, 1.2], 2), ([3, 2, 1], 2), ([1, 2, 3], 0), ([np.nan] * 3, 2)])
+def test_the_latest_checkpoint_that_is_as_good_as_the_best_is_chosen(errors, row):
+    assert chosen_row(np.outer(errors, [0, 0, 1])) == row
 
 
 def test_the_paper_preset_trains(rng):

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from ...interfaces.models import Model
 from ...pipeline.lddmm.template import brain_of
+from ...pipeline.transcscn.training import chosen_row
 from ..table import COLUMNS
 
 _SPLIT_COLOURS = {"training": "#a0a7b0", "validation": "#e69f00", "test": "#0b63b6"}
@@ -46,7 +47,8 @@ def synthesis_model(model: Model) -> str:
     curves.plot(steps, loss, ".-", color=_SPLIT_COLOURS["training"], label="training loss")
     if np.isfinite(validation).any():
         curves.plot(steps, validation, ".-", color=_SPLIT_COLOURS["validation"], label="validation error")
-        curves.plot(steps[np.argmin(validation)], validation.min(), "ko", fillstyle="none", label="chosen")
+        row = chosen_row(model.arrays["curve"])
+        curves.plot(steps[row], validation[row], "ko", fillstyle="none", label="chosen")
     curves.set(xlabel="step", ylim=(0, None))
     curves.legend(frameon=False)
     middle = model.settings("synthesis").context_slices

@@ -19,6 +19,7 @@ from .slicing import Example, draw_batch
 
 _CHECKPOINTS = 20
 _VALIDATION_CROPS = 128
+_VALIDATION_NOISE = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Trained:
 
     weights: Weights
     curve: np.ndarray
+
+
+def chosen_row(curve: np.ndarray) -> int:
+    """The latest checkpoint that is as good as the best, since an early one can lead by chance."""
+    errors = curve[:, 2]
+    return int(np.flatnonzero(~(errors > (1 + _VALIDATION_NOISE) * errors.min()))[-1])
 
 
 def pretrain(network: Network, sources: Array, targets: Array, settings: SynthesisSettings) -> None:
@@ -117,7 +124,7 @@ def train(
 ) -> Trained:
     """Learn to make the examples' targets from their first ``sources`` channels.
 
-    Returns the checkpoint with the least error on ``validation``, or the last one if that is empty.
+    Returns the checkpoint of `chosen_row`, by its error on ``validation``; the last one if that is empty.
     Resumes from whatever the run's store holds under ``name``.
     """
     run = run or Run()
@@ -138,9 +145,9 @@ def train(
         require(isfinite(mean_loss), f"training diverged before step {end}; lower synthesis.learning_rate")
         error = trainer.validate(validation) if validation else np.nan
         state = {key: to_numpy(array) for key, array in trainer.state.items()}
-        if not any(earlier < error for _, _, earlier in curve):
-            best = {key: array.copy() for key, array in state.items() if "/" not in key}
         curve.append([end, mean_loss, error])
+        if chosen_row(np.array(curve)) == len(curve) - 1:
+            best = {key: array.copy() for key, array in state.items() if "/" not in key}
         run.store.save(name, state | {f"best/{key}": array for key, array in best.items()} | {"curve": np.array(curve)})
         checked = f", validation error {error:.4f}" if validation else ""
         run.progress(f"{name}: step {end} of {steps}, loss {mean_loss:.4f}{checked}")

@@ -1,11 +1,13 @@
 """Learning from sessions that have only the source or only the target, by making pairs of them.
 
 1. Make a rough translation each way, which sends every tissue's intensity in one contrast to its
-   intensity in the other. With a few real pairs, two briefly trained networks do this instead.
+   intensity in the other.
 2. With that rough synthesis, register target subjects to source subjects. Those pairs are real on both
    sides, but blurred by what the registration missed.
 3. Translate each real scan. Those pairs are sharp and exactly aligned, but rough on one side.
 4. Train on all of them. Further rounds repeat from 2, with networks in place of the first translations.
+
+A few real pairs teach more than step 2 can. They are joined only by step 3's real targets.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +36,7 @@ _MOST_MATCHES = 40
 _MATCHING_MM = 2.0
 _MATCHING = RegistrationSettings(iterations=(15, 12))
 _HELPER_SHARE = 0.2
-_REAL_WEIGHT = 6
+
 _PURE_FLUID = 0.03  # Most of the fluid's share is mixed with tissue; pure fluid lies at this quantile.
 _OEDEMA_IN_FLAIR, _FLUID_IN_OEDEMA = 1.6, 0.3
 _LARGEST_SURPRISE = 0.3  # A registered target that strays further from the rough one shows a lesion or a mismatch.
@@ -143,6 +145,32 @@ def _mixture(*groups: tuple[Sequence[Example], float]) -> list[Example]:
     return [example for group, weight in groups if group for example in list(group) * round(weight * most / len(group))]
 
 
+def _tissue_translators(sides: Cohort, contrasts: Sequence[str]) -> tuple[Translator, Translator]:
+    given = [_tissue_levels(sides.sources, *channel) for channel in enumerate(contrasts[:-1])]
+    wanted = _tissue_levels(sides.targets, 0, contrasts[-1])
+    return _tissue_map(given[0], [wanted]), _tissue_map(wanted, given)
+
+
+def _pseudo_pairs(
+    matcher: _Matcher, sides: Cohort, sources: int, settings: SynthesisSettings, run: Run
+) -> list[Example]:
+    """Steps 2 to 4. The pairs that count double are those whose real side is the one to be predicted."""
+
+    def translator(examples: list[Example], inputs: int, direction: str) -> Translator:
+        trained = train(examples, [], inputs, shortened(settings, _HELPER_SHARE), run, f"{matcher.name}-{direction}")
+        return partial(apply_network, trained.weights, settings=settings, device=run.device)
+
+    for turn in range(1, settings.matching_rounds + 1):
+        blurred = matcher.registered("training", _match(sides.sources, sides.targets, settings.partners, turn - 1))
+        ahead, back = matcher.translated(sides.sources, True), matcher.translated(sides.targets, False)
+        examples = _mixture((blurred, 1), (back, 2), (ahead, 1))
+        if turn < settings.matching_rounds:
+            swapped = [pair.only(sources, *range(sources)) for pair in _mixture((blurred, 1), (ahead, 2), (back, 1))]
+            networks = translator(examples, sources, "forward"), translator(swapped, 1, "backward")
+            matcher = _Matcher(*networks, run, f"round-{turn + 1}", brain_only=False)
+    return examples
+
+
 def train_unpaired(
     training: Cohort, validation: Cohort, contrasts: Sequence[str], settings: SynthesisSettings, run: Run
 ) -> Trained:
@@ -150,37 +178,17 @@ def train_unpaired(
 
     With no real validation pair, the checkpoint is chosen on registered validation subjects.
     """
-    real, sources = list(training.pairs), len(contrasts) - 1
-    own_sources = [*training.sources, *(pair.only(*range(sources)) for pair in real)]
-    own_targets = [*training.targets, *(pair.only(sources) for pair in real)]
-    brief = shortened(settings, _HELPER_SHARE)
-
-    def helpers(forward: list[Example], backward: list[Example], name: str) -> tuple[Translator, Translator]:
-        ahead = train(forward, [], sources, brief, run, f"{name}-forward").weights
-        back = train(
-            [pair.only(sources, *range(sources)) for pair in backward], [], 1, brief, run, f"{name}-backward"
-        ).weights
-        apply = partial(apply_network, settings=settings, device=run.device)
-        return partial(apply, ahead), partial(apply, back)
-
+    real, sources = training.pairs, len(contrasts) - 1
+    sides = Cohort(
+        sources=[*training.sources, *(pair.only(*range(sources)) for pair in real)],
+        targets=[*training.targets, *(pair.only(sources) for pair in real)],
+    )
+    matcher = _Matcher(*_tissue_translators(sides, contrasts), run, "round-1", brain_only=True)
     if real:
-        translators = helpers(real, real, "pairs")
+        examples = _mixture((real, 2), (matcher.translated(sides.targets, False), 1))
     else:
-        given = [_tissue_levels(own_sources, *channel) for channel in enumerate(contrasts[:-1])]
-        wanted = _tissue_levels(own_targets, 0, contrasts[-1])
-        translators = _tissue_map(given[0], [wanted]), _tissue_map(wanted, given)
-    for turn in range(settings.matching_rounds):
-        matcher = _Matcher(*translators, run, f"round-{turn + 1}", brain_only=not (turn or real))
-        blurred = matcher.registered("training", _match(own_sources, own_targets, settings.partners, turn))
-        ahead, back = matcher.translated(training.sources, True), matcher.translated(training.targets, False)
-        # The pairs that count double are those whose real side is the one to be predicted.
-        examples = _mixture((real, _REAL_WEIGHT), (blurred, 1), (back, 2), (ahead, 1))
-        if turn + 1 < settings.matching_rounds:
-            translators = helpers(
-                examples, _mixture((real, _REAL_WEIGHT), (blurred, 1), (ahead, 2), (back, 1)), matcher.name
-            )
-
-    held = list(validation.pairs)
+        examples = _pseudo_pairs(matcher, sides, sources, settings, run)
+    held = validation.pairs
     if not held and validation.sources and validation.targets:
         held = matcher.registered("validation", _match(validation.sources, validation.targets, settings.partners, 0))
     return train(examples, held, sources, settings, run)
