@@ -7,7 +7,7 @@ from pathlib import Path
 from . import cli, machine
 from .parser import parse_options
 
-_TRAINING = ["--synthesize", "T1w:T2w", "T2w+PDw:T1w", "--register", "T1w"]
+TRAINING = ["--synthesize", "T1w:T2w", "T2w+PDw:T1w", "--register", "T1w"]
 
 
 def main() -> None:
@@ -36,7 +36,7 @@ def main() -> None:
             simulate_study(bids)
         except OSError as error:
             parser.error(str(error))
-    for level, own in (("train", _TRAINING), ("participant", []), ("group", [])):
+    for level, own in (("train", TRAINING), ("participant", []), ("group", [])):
         if code := cli.run([str(bids), str(out), level, *own, *common]):
             sys.exit(code)
     print(out / "group.html")

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from ..interfaces.files import read_json, write_json
 from ..pipeline.errors import require
+from ..workflows.study import Session
 
 FORMAT_VERSION = 1
 
@@ -40,7 +41,7 @@ class Record:
 
     @property
     def name(self) -> str:
-        return f"sub-{self.subject}" + (f"_ses-{self.session}" if self.session else "")
+        return Session(self.subject, self.session, {}).name
 
     def save(self, output_dir: Path) -> None:
         def defined(value: Any) -> bool:

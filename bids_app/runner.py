@@ -52,9 +52,7 @@ def code_digest() -> str:
     return digest([file_digest(path) for path in files])
 
 
-def read_plugin(path: Path | None) -> tuple[str, dict[str, Any]]:
-    if path is None:
-        return "MultiProc", {}
+def read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
     try:
         content = yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError) as error:
@@ -75,7 +73,8 @@ class Runner:
 
     def __init__(self, options: Namespace) -> None:
         self.options = options
-        self.plugin, self.arguments = read_plugin(options.use_plugin)
+        default = "MultiProc" if options.nprocs > 1 else "Linear"
+        self.plugin, self.arguments = read_plugin(options.use_plugin) if options.use_plugin else (default, {})
         self.folder = options.work_dir / digest(options.bids_dir, code_digest())
         self.workers: Workers | None = None
         set_nipype_logging(options.verbose)

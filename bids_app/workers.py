@@ -41,7 +41,6 @@ class Workers:
 
     def __init__(self, count: int, verbosity: int) -> None:
         self.pool = ProcessPoolExecutor(count, worker_context(), _start_worker, (verbosity,))
-        gc.freeze()  # Nipype collects garbage before every step; this spares it the imported modules.
 
     def stop(self, at_once: bool) -> None:
         for process in multiprocessing.active_children() if at_once else ():
@@ -81,5 +80,9 @@ class WatchfulPlugin(MultiProcPlugin):
                 "to resume, with more memory or a lower --nprocs"
             ) from error
 
+    def _prerun_check(self, graph: Any) -> None:
+        gc.freeze()  # Nipype collects garbage before every step; this spares it the modules and the graph.
+
     def _postrun_check(self) -> None:
         """The pool stays up for the next workflow."""
+        gc.unfreeze()

@@ -1,10 +1,10 @@
 """Moving finished files into the output folder."""
 
-import gzip
 import shutil
 from pathlib import Path
 from typing import Any
 
+from isal import igzip
 from nipype.interfaces.base import File, traits
 
 from .base import Step, StepInputSpec, StepOutputSpec, needed_file
@@ -18,7 +18,7 @@ def publish_file(source: Path, path: Path, sidecar: dict[str, Any]) -> None:
         write_json(path.with_name(path.name.partition(".")[0] + ".json"), sidecar)
     with atomic(path) as partial, partial.open("wb") as out, source.open("rb") as file:
         if path.suffix == ".gz":
-            with gzip.GzipFile("", "wb", compresslevel=1, fileobj=out, mtime=0) as packed:
+            with igzip.GzipFile("", "wb", compresslevel=1, fileobj=out, mtime=0) as packed:
                 shutil.copyfileobj(file, packed, 2**20)
         else:
             shutil.copyfileobj(file, out)

@@ -9,7 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 import scipy.fft
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 type Array = Any
 """A NumPy or CuPy array."""
@@ -75,6 +75,12 @@ def with_cpu_form[**P, R](fused: Callable[..., R]) -> Callable[[Callable[P, R]],
     return decorate
 
 
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Found once, since searching the loaded libraries takes longer than a small step."""
+    return ThreadpoolController()
+
+
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
     """Compute on ``count`` cores.
@@ -84,7 +90,7 @@ def cpu_threads(count: int) -> Iterator[None]:
     before = numba.get_num_threads()
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     try:
-        with threadpool_limits(1, user_api="blas"), scipy.fft.set_workers(count):
+        with _thread_pools().limit(limits=1, user_api="blas"), scipy.fft.set_workers(count):
             yield
     finally:
         numba.set_num_threads(before)

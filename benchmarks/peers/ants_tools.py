@@ -10,6 +10,9 @@ os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = sys.argv[3]
 
 import ants
 
+# The default iterations stop before the finest level.
+CORRELATION = {"syn_metric": "CC", "syn_sampling": 2, "reg_iterations": (100, 70, 50)}
+
 method, data = sys.argv[1], dict(np.load(sys.argv[2]))
 results, seconds = [], []
 for array in data["images"]:
@@ -20,7 +23,7 @@ for array in data["images"]:
             image, image.new_image_like((array > 0).astype("f")), i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]"
         )["segmentation"]
     else:
-        options = {"syn_metric": "CC", "syn_sampling": 2} if method == "syn-cc" else {}
+        options = CORRELATION if method == "syn-cc" else {}
         found = ants.registration(
             ants.from_numpy(data["template"], spacing=spacing), image, "SyNOnly", "Identity", **options
         )
