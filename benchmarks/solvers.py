@@ -73,24 +73,33 @@ def coding() -> None:
     show("Convolutional sparse coding", pd.DataFrame(rows).T)
 
 
+def sporco_learning(
+    images: np.ndarray, start: np.ndarray, sparsity: float, penalty: float
+) -> cbpdndl.ConvBPDNDictLearn:
+    options = {
+        "MaxMainIter": 100,
+        "AccurateDFid": True,
+        "CBPDN": {"rho": 50 * sparsity + 0.5},
+        "CCMOD": {"rho": penalty},
+    }
+    options = cbpdndl.ConvBPDNDictLearn.Options(options, dmethod="cns")
+    solver = cbpdndl.ConvBPDNDictLearn(
+        start[:, :, 0], images[..., 0].transpose(1, 2, 0), sparsity, options, dmethod="cns"
+    )
+    solver.solve()
+    return solver
+
+
 def learning() -> None:
+    """SPORCO gets the best of three penalties for its filters."""
     rows = {}
     for images, size, count, width, sparsity in ((3, 128, 32, 8, 0.05), (10, 48, 32, 6, 0.02), (3, 96, 16, 12, 0.1)):
         data, start = slices(images, size), random_filters(width, count)
-        options = {
-            "MaxMainIter": 100,
-            "AccurateDFid": True,
-            "CBPDN": {"rho": 50 * sparsity + 0.5},
-            "CCMOD": {"rho": 10.0},
-        }
-        options = cbpdndl.ConvBPDNDictLearn.Options(options, dmethod="cns")
-        theirs = cbpdndl.ConvBPDNDictLearn(
-            start[:, :, 0], data[..., 0].transpose(1, 2, 0), sparsity, options, dmethod="cns"
-        )
-        theirs.solve()
+        trials = (sporco_learning(data, start, sparsity, penalty) for penalty in (0.1, 1.0, 10.0))
+        theirs = min(trials, key=lambda trial: trial.getitstat().ObjFun[-1])
         learn = partial(learn_filters, data, start, sparsity)
         rows[f"{images} of {size}², {count} of {width}², λ {sparsity}"] = race(
-            theirs, lambda n, f=learn: f(rounds=n - 1).objective, 60
+            theirs, lambda n, f=learn: f(rounds=n - 1).objective, 300
         )
     show("Filter learning", pd.DataFrame(rows).T)
 

@@ -87,3 +87,12 @@ def test_thresholds(rng):
     assert both_forms(thresholds.rectify, rows, scale, shift).min() == 0
     both_forms(thresholds.active_sums, gradient, rows, scale, shift)
     both_forms(thresholds.rectify_adjoint, gradient, rows, scale, shift, tilt, offset)
+
+
+@given(st.integers(1, 150), st.integers(1, 150), st.integers(0, 40), st.sampled_from([1, 37, 2100]))
+def test_products_skip_only_what_is_zero(rows, depth, band, others):
+    rng = np.random.default_rng(0)
+    banded = np.tril(np.triu(rng.random((rows, depth), np.float32), 3 - band), band)
+    dense = rng.random((depth, others), np.float32)
+    np.testing.assert_allclose(matmul(banded, dense), banded @ dense, rtol=1e-4)
+    np.testing.assert_allclose(matmul(dense.T, banded.T), (banded @ dense).T, rtol=1e-4)

@@ -66,8 +66,8 @@ def _correlate_fused(images: Array, filters: Array, origin: Pair, wrap: bool, ou
         band = _padded_band(images[item], top, rows, (tall, wide), origin, wrap)
         for row in range(rows):
             starts = ((item * height + top + row) * width * maps, row * line, 0)
-            sizes, filter_steps = (width, maps, tall, wide * channels), (wide * channels * maps, maps)
-            multiply(flat_out, band, flat_filters, starts, (line, 1, channels), filter_steps, sizes, False)
+            sizes, filter_steps = (width, maps, tall, wide * channels, maps), (wide * channels * maps, maps)
+            multiply(flat_out, band, flat_filters, starts, (line, 1, channels), filter_steps, sizes, False, None)
 
 
 def _correlate_cpu(images: Array, filters: Array, origin: Pair, wrap: bool) -> Array:
@@ -146,8 +146,8 @@ def _filter_gradient_fused(images: Array, maps: Array, size: Pair, origin: Pair,
                 for tap in range(tall):
                     at = (np.int64(share) * tall + tap) * span * filters
                     starts = (at, tap * line, (item * height + top) * width * filters)
-                    sizes, map_steps = (span, filters, rows, width), (width * filters, filters)
-                    multiply(flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True)
+                    sizes, map_steps = (span, filters, rows, width, filters), (width * filters, filters)
+                    multiply(flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True, None)
 
 
 def _filter_gradient_cpu(images: Array, maps: Array, size: Pair) -> Array:

@@ -4,24 +4,51 @@ from collections.abc import Sequence
 from math import prod
 
 import numpy as np
-from numba import prange
+from numba import njit, prange
 
 from ..backend import Array, kernel, with_cpu_form
-from .tile import multiply, parts
+from .tile import COLUMNS, ROWS, multiply, parts
 
-_BAND = 64
+_BAND, _STRIP = 64, 1024  # The rows and columns of one thread's task.
+_LARGEST_FILTER = 2**19
+
+
+@njit(cache=True)
+def _spans(stack: Array, block: int) -> Array:
+    """For each ``block`` of a matrix's rows, the range of its columns outside which they are zero.
+
+    A filter's matrix is mostly zeros. Images, which are larger or come as stacks, are not searched.
+    """
+    count, rows, depth = stack.shape
+    spans = np.empty((parts(rows, block), 2), np.int64)
+    for index in range(len(spans)):
+        first, last = 0, depth
+        if count == 1 and stack.size <= _LARGEST_FILTER:
+            first, last = depth, 0
+            for row in range(index * block, min((index + 1) * block, rows)):
+                start, stop = 0, depth
+                while start < first and stack[0, row, start] == 0:
+                    start += 1
+                while stop > last and stack[0, row, stop - 1] == 0:
+                    stop -= 1
+                first, last = start, stop
+        spans[index, 0], spans[index, 1] = first, last
+    return spans
 
 
 @kernel
 def _products(left: Array, right: Array, out: Array) -> None:
     count, rows, columns = out.shape
-    depth, bands = left.shape[1], parts(rows, _BAND)
+    depth, bands, strips = left.shape[1], parts(rows, _BAND), parts(columns, _STRIP)
+    by_rows, by_columns = _spans(left.reshape(1, rows, depth), ROWS), _spans(right.transpose(0, 2, 1), COLUMNS)
     flat_out, flat_left, flat_right = out.ravel(), left.ravel(), right.ravel()
-    for task in prange(count * bands):
-        item, row = np.int64(task) // bands, np.int64(task) % bands * _BAND
-        starts = ((item * rows + row) * columns, row * depth, item * depth * columns)
-        sizes = (min(_BAND, rows - row), columns, 1, depth)
-        multiply(flat_out, flat_left, flat_right, starts, (0, 1, depth), (0, columns), sizes, False)
+    for task in prange(count * strips * bands):
+        part, row = np.int64(task) // bands, np.int64(task) % bands * _BAND
+        item, column = part // strips, part % strips * _STRIP
+        starts = ((item * rows + row) * columns + column, row * depth, item * depth * columns + column)
+        sizes = (min(_BAND, rows - row), min(_STRIP, columns - column), 1, depth, columns)
+        spans = (by_rows[row // ROWS :], by_columns[column // COLUMNS :])
+        multiply(flat_out, flat_left, flat_right, starts, (0, 1, depth), (0, columns), sizes, False, spans)
 
 
 def _matmul(left: Array, right: Array) -> Array:

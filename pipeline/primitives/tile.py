@@ -16,6 +16,7 @@ from ..backend import inlined
 _FEATURES = binding.get_host_cpu_features()
 LANES = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 ROWS = 4 if LANES == 8 else 8  # AVX has 16 registers, the others 32.
+COLUMNS = 2 * LANES
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT, _LANE = ir.IntType(64), ir.IntType(32)
@@ -107,27 +108,33 @@ _wide, _narrow, _ragged = _block(2, False), _block(1, False), _block(1, True)
 
 @numba.njit(cache=True)
 def multiply(
-    out: Any, left: Any, right: Any, starts: Any, left_steps: Any, right_steps: Any, sizes: Any, add: bool
+    out: Any, left: Any, right: Any, starts: Any, left_steps: Any, right_steps: Any, sizes: Any, add: bool, spans: Any
 ) -> None:
     """out[i, j] = Σ left[run, term, i] · right[run, term, j], on top of ``out`` if ``add``.
 
     The three arrays are addressed flat, from ``starts``. ``left_steps`` gives the strides of run, term
-    and i; ``right_steps`` those of run and term; j is contiguous. ``sizes`` counts i, j, run and term.
+    and i; ``right_steps`` those of run and term; j is contiguous. ``sizes`` counts i, j, run and term,
+    and then gives i's stride in ``out``. ``spans`` may hold the range of terms that are not zero, for
+    each ``ROWS`` of i and for each ``COLUMNS`` of j.
     """
-    rows, columns, runs, depth = sizes
-    column = 0
+    rows, columns, runs, depth, out_step = sizes
+    column, first, last = 0, 0, depth
     while column < columns:
         width = columns - column
         for row in range(0, rows, ROWS):
-            at = (starts[0] + row * columns + column, starts[1] + row * left_steps[2], starts[2] + column)
-            block = (rows - row, width, runs, depth, columns)
-            if width >= 2 * LANES:
+            if spans is not None:
+                first = max(spans[0][row // ROWS, 0], spans[1][column // COLUMNS, 0])
+                last = min(spans[0][row // ROWS, 1], spans[1][column // COLUMNS, 1])
+            left_at = starts[1] + row * left_steps[2] + first * left_steps[1]
+            at = (starts[0] + row * out_step + column, left_at, starts[2] + first * right_steps[1] + column)
+            block = (rows - row, width, runs, last - first, out_step)
+            if width >= COLUMNS:
                 _wide(out, left, right, at, left_steps, right_steps, block, add)
             elif width >= LANES:
                 _narrow(out, left, right, at, left_steps, right_steps, block, add)
             else:
                 _ragged(out, left, right, at, left_steps, right_steps, block, add)
-        column += 2 * LANES if width >= 2 * LANES else LANES
+        column += COLUMNS if width >= COLUMNS else LANES
 
 
 @inlined
