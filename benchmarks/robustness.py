@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -36,24 +37,28 @@ def undisturbed() -> dict[Path, bytes]:
     return finished_files(ROOT / "undisturbed")
 
 
+def finished_steps(out: Path) -> int:
+    return sum(name.startswith("result_") for _, _, names in (out / "work").walk() for name in names)
+
+
 def kills() -> None:
-    """The run trains and then applies. Each kill falls a random time after a restart."""
-    wanted, out, landed = undisturbed(), ROOT / "killed", 0
+    """The run trains and then applies. Each kill falls a random time after a random step."""
+    wanted, out, rng = undisturbed(), ROOT / "killed", np.random.default_rng(0)
     shutil.rmtree(out, ignore_errors=True)
-    for seconds in np.random.default_rng(0).uniform(2, 7, 10):
-        process = start(out)
-        try:
-            process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
-            landed += 1
+    for share in (np.arange(10) + rng.random(10)) ** 2 / 105:  # Training has few steps, but half of the time.
+        process, goal = start(out), share * finished_steps(ROOT / "undisturbed")
+        while finished_steps(out) < goal and process.poll() is None:
+            time.sleep(0.1)
+        time.sleep(rng.uniform(0, 3))
+        assert process.poll() is None, "the run ended before its kill"
+        process.kill()
+        process.wait()
         found = finished_files(out)
         assert all(wanted[path] == content for path, content in found.items()), "a file looks finished but is not"
-        print(f"after {seconds:.1f} s: {len(found)} of {len(wanted)} files, all whole", flush=True)
+        print(f"killed after {share:.0%} of the steps: {len(found)} of {len(wanted)} files, all whole", flush=True)
     assert start(out).wait(600) == 0
     assert finished_files(out) == wanted
-    print(f"{landed} kills, then the undisturbed run's bytes")
+    print("ten kills, then the undisturbed run's bytes")
 
 
 def eight_at_once() -> None:

@@ -142,11 +142,10 @@ def run(options: Namespace) -> bool:
     """Whether every session succeeded."""
     folder, trained = options.models or options.output_dir / "models", True
     settings, study, models = (load_settings(options.preset, options.config), find_study(options), load_models(folder))
-    if not models:
-        require(
-            not (options.participant_label or options.models), f"{folder}: holds no model; run the train level first"
-        )
-        log.info("There is no model yet, so training comes first")
+    may_train = not (options.participant_label or options.models)
+    require(models or may_train, f"{folder}: holds no model; run the train level first")
+    if may_train and (not models or train.unfinished_note(options).exists()):
+        log.info("The models are not trained yet, so training comes first")
         trained, models = train.run(options), load_models(folder)
         if not models:
             return trained

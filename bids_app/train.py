@@ -29,6 +29,11 @@ from .runner import Outcome, Runner
 log = logging.getLogger("sparsebrain")
 
 
+def unfinished_note(options: Namespace) -> Path:
+    """Exists while `participant` trains for itself, so that its rerun is not content with the first model."""
+    return options.output_dir / "logs" / "training-is-unfinished"
+
+
 def _recipe(plan: ModelPlan, settings: Settings, seed: int) -> str:
     """Equal recipes make equal models, wherever the data lies."""
     content = cache(lambda path: file_digest(path) if path and path.exists() else None)
@@ -184,7 +189,10 @@ def run(options: Namespace) -> bool:
                 require(
                     options.overwrite, f"{folder}: was trained on other data or settings; add --overwrite to replace it"
                 )
+        if options.analysis_level == "participant":
+            unfinished_note(options).touch()
         succeeded = not stale or _train(stale, recipes, settings, execution, runner)
+        unfinished_note(options).unlink(missing_ok=True)
         left_out = sorted({name for plan in plans for name in _stored(plan, options).get("left_out", ())})
         if left_out:
             log.error("Left out of training: %s", ", ".join(left_out))

@@ -127,6 +127,19 @@ def test_a_killed_training_resumes_offline_and_homeless_to_the_same_results(stud
     assert set((tmp_path / "log").read_text().splitlines()) == {"watching"}
 
 
+def test_a_first_run_killed_between_two_models_trains_the_other(study, training, tmp_path):
+    root, out = tmp_path / "bids", tmp_path / "out"
+    shutil.copytree(study, root, ignore=shutil.ignore_patterns("sub-0[345]"))
+    arguments = (root, out, "participant", *training[-2:], "--segmenter", "builtin")
+    with subprocess.Popen(command(*arguments, "--nprocs", 1)) as process:
+        wait_for(lambda: list(out.glob("models/*/model.json")), process)
+        process.kill()
+    assert len(load_models(out / "models")) == 1
+    sparsebrain(*arguments)
+    assert len(load_models(out / "models")) == 2
+    assert "training comes first" not in sparsebrain(*arguments)
+
+
 def test_a_killed_worker_ends_the_run_and_a_rerun_mends_it(study, derivatives, tmp_path):
     arguments = applying(study, derivatives, tmp_path, "06")
     with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
