@@ -12,7 +12,7 @@ class RegistrationSettings:
 
     momentum: Literal["vector", "scalar"] = "vector"
     similarity: Literal["correlation", "difference"] = "correlation"
-    window_mm: float = 8.0
+    window_mm: float = 12.0
     kernel_mm: float = 4.0
     kernel_order: int = 2
     regularisation: float = 0.001

@@ -34,7 +34,7 @@ type Translator = Callable[[Volume], np.ndarray]
 
 _MOST_MATCHES = 40
 _MATCHING_MM = 2.0
-_MATCHING = RegistrationSettings(iterations=(15, 12))
+_MATCHING = RegistrationSettings(window_mm=8, iterations=(15, 12))
 _HELPER_SHARE = 0.2
 
 _PURE_FLUID = 0.03  # Most of the fluid's share is mixed with tissue; pure fluid lies at this quantile.
