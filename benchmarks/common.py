@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -91,7 +92,8 @@ def sparsebrain(*arguments: Any) -> Cost:
         process = psutil.Popen(command, stdout=log, stderr=log)
         while process.poll() is None:
             peak = max(peak, _gigabytes(process))
-            time.sleep(0.25)
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.25)
     if process.returncode:
         raise SystemExit(f"{' '.join(map(str, command))} failed; see {log.name}")
     return Cost(time.perf_counter() - start, peak)

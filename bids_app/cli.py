@@ -1,11 +1,13 @@
 """The ``sparsebrain`` command."""
 
+import gc
 import importlib
 import logging
 import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from types import ModuleType
 
 from ..pipeline.errors import InputError, require
 from . import machine
@@ -33,6 +35,16 @@ def _start_logging() -> None:
     log.propagate = False
 
 
+def _import_level(name: str) -> ModuleType:
+    """This takes a second or two. Modules are never garbage, so the collector is kept off them."""
+    gc.disable()
+    try:
+        return importlib.import_module(f".{name}", __package__)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one level, and return the exit code."""
     options = parse_options(arguments)
@@ -42,8 +54,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         machine.prepare(options)
         if options.analysis_level != "group" and not options.dry_run and options.nprocs > 1:
             machine.worker_context()  # Its imports then run beside ours.
-        level = importlib.import_module(f".{options.analysis_level}", __package__)  # Only now: it takes seconds.
-        return 0 if level.run(options) else SOME_FAILED
+        return 0 if _import_level(options.analysis_level).run(options) else SOME_FAILED
     except InputError as error:
         log.error("sparsebrain: error: %s", error)
         return USAGE

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import prod
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
 from ..backend import Array, Scalar, array_module, inlined, kernel, with_cpu_form
 
@@ -72,21 +72,25 @@ def _slope_fused(fields: Array, points: Array, weights: Array) -> Array:
     return out
 
 
-@njit(cache=True, fastmath=True)
+@kernel
 def _splat_fused(values: Array, points: Array, shape: tuple[int, int, int]) -> Array:
+    """Each half of the points has a grid of its own, so that two threads never add to one voxel."""
     nx, ny, nz = shape
-    out, none = np.zeros((len(values), nx * ny * nz), np.float32), np.uint64(0)
-    for i in range(points.shape[1]):
-        x, dx, fx, _ = _axis(points[0, i], nx, ny * nz)
-        y, dy, fy, _ = _axis(points[1, i], ny, nz)
-        z, dz, fz, _ = _axis(points[2, i], nz, 1)
-        at, gx, gy = np.uint64(x + y + z), np.float32(1) - fx, np.float32(1) - fy
-        for step, share in ((none, gx * gy), (dy, gx * fy), (dx, fx * gy), (dx + dy, fx * fy)):
-            for channel in range(len(values)):
-                part = values[channel, i] * share
-                out[channel, at + step] += part - part * fz
-                out[channel, at + step + dz] += part * fz
-    return out
+    channels, count = values.shape
+    halves = np.zeros((2, channels, nx * ny * nz), np.float32)
+    for half in prange(2):
+        out, none = halves[half], np.uint64(0)
+        for i in range(np.int64(half) * count // 2, (np.int64(half) + 1) * count // 2):
+            x, dx, fx, _ = _axis(points[0, np.uint64(i)], nx, ny * nz)
+            y, dy, fy, _ = _axis(points[1, np.uint64(i)], ny, nz)
+            z, dz, fz, _ = _axis(points[2, np.uint64(i)], nz, 1)
+            at, gx, gy = np.uint64(x + y + z), np.float32(1) - fx, np.float32(1) - fy
+            for channel in range(channels):
+                value = values[channel, np.uint64(i)]
+                for step, share in ((none, gx * gy), (dy, gx * fy), (dx, fx * gy), (dx + dy, fx * fy)):
+                    out[channel, at + step] += value * share - value * share * fz
+                    out[channel, at + step + dz] += value * share * fz
+    return halves[0] + halves[1]
 
 
 def _corners(points: Array, shape: tuple[int, ...]) -> Iterator[tuple[Array, list[Array], list[Array]]]:

@@ -10,20 +10,20 @@ from ..backend import Array, kernel, with_cpu_form
 from .tile import COLUMNS, ROWS, multiply, parts
 
 _BAND, _STRIP = 64, 1024  # The rows and columns of one thread's task.
-_LARGEST_FILTER = 2**19
+_LONGEST_FILTER = 1024
 
 
 @njit(cache=True)
 def _spans(stack: Array, block: int) -> Array:
     """For each ``block`` of a matrix's rows, the range of its columns outside which they are zero.
 
-    A filter's matrix is mostly zeros. Images, which are larger or come as stacks, are not searched.
+    A filter's matrix is mostly zeros. Images, which have more rows or come as stacks, are not searched.
     """
     count, rows, depth = stack.shape
     spans = np.empty((parts(rows, block), 2), np.int64)
     for index in range(len(spans)):
         first, last = 0, depth
-        if count == 1 and stack.size <= _LARGEST_FILTER:
+        if count == 1 and rows <= _LONGEST_FILTER:
             first, last = depth, 0
             for row in range(index * block, min((index + 1) * block, rows)):
                 start, stop = 0, depth
