@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from common import DATA, RESULTS, run_parts, show, sparsebrain
+from common import CORES, DATA, RESULTS, run_parts, show, sparsebrain
 from nipype.pipeline.engine.utils import load_resultfile
 
 from sparsebrain.bids_app.demo import TRAINING
@@ -23,25 +23,31 @@ prediction = {fewest_subjects = 2, cases = 2}
 """
 
 
-def computing_share(bids: Path, models: Path, *subjects: str) -> float:
-    """On one core: the share of the time spent in steps, other than those that compress and copy files."""
-    out = models.parent / "alone"
-    options = "--models", models, "--participant-label", *subjects, "--nprocs", 1, "--segmenter", "builtin"
-    shutil.rmtree(out, ignore_errors=True)
-    seconds = sparsebrain(bids, out, "participant", *options).seconds
-    steps = (path for path in out.rglob("result_*.pklz") if not path.parent.name.startswith("publish"))
-    return sum(load_resultfile(path).runtime.duration for path in steps) / seconds
+def seconds_in_steps(work: Path) -> float:
+    """Without those that only compress and copy files."""
+    steps = (path for path in work.rglob("result_*.pklz") if not path.parent.name.startswith("publish"))
+    return sum(load_resultfile(path).runtime.duration for path in steps)
 
 
 def levels(name: str, bids: Path, *training: object) -> pd.DataFrame:
-    """`participant` gets a fresh work folder, so that it prepares its scans itself."""
-    out = ROOT / f"{name}-out"
-    shutil.rmtree(out, ignore_errors=True)
-    applying = "participant", "--segmenter", "builtin", "-w", out / "work" / "apply"
-    commands = {"train": ("train", *training), "participant": applying, "rerun": applying, "group": ("group",)}
-    table = pd.DataFrame({level: vars(sparsebrain(bids, out, *options)) for level, options in commands.items()}).T
-    table.loc["participant", "computing, one subject"] = computing_share(bids, out / "models", "01")
-    return table
+    """`participant` gets fresh work folders, so that it prepares its scans itself. Each step has one core."""
+    out, alone = ROOT / f"{name}-out", ROOT / f"{name}-alone"
+    for folder in (out, alone):
+        shutil.rmtree(folder, ignore_errors=True)
+    applying = "participant", "--segmenter", "builtin", "--models", out / "models"
+    commands = {
+        "train": (out, "train", *training),
+        "participant": (out, *applying, "-w", out / "work" / "apply"),
+        "rerun": (out, *applying, "-w", out / "work" / "apply"),
+        "group": (out, "group"),
+        "one subject, one core": (alone, *applying, "--participant-label", "01", "--nprocs", 1),
+    }
+    table = pd.DataFrame({level: vars(sparsebrain(bids, *options)) for level, options in commands.items()}).T
+    busy = {
+        "participant": seconds_in_steps(out / "work" / "apply") / CORES,
+        "one subject, one core": seconds_in_steps(alone),
+    }
+    return table.assign(computing=pd.Series(busy) / table.seconds)
 
 
 def simulated(name: str, subjects: dict[str, tuple[str, ...]], voxel_mm: float) -> Path:

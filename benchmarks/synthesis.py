@@ -23,6 +23,7 @@ from common import (
 )
 from peers.forest import Forest
 
+from sparsebrain.bids_app.records import load_records
 from sparsebrain.interfaces.images import read
 from sparsebrain.interfaces.models import load_models
 from sparsebrain.pipeline.backend import cpu_threads
@@ -36,6 +37,13 @@ WORK = ("-w", RESULTS / "work", "--segmenter", "builtin")
 
 def folder(kind: str, task: str) -> Path:
     return RESULTS / f"{kind}-{task.replace(':', '-')}"
+
+
+def link(root: Path, subject: str, name: str, contrast: str) -> None:
+    """Add one of a subject's scans to a data set of links, under the suffix ``name``."""
+    (anat := root / subject / "anat").mkdir(parents=True, exist_ok=True)
+    (anat / f"{subject}_{name}.nii.gz").symlink_to(scan_path("brats", subject, contrast))
+    shutil.copyfile(DATA / "brats" / "dataset_description.json", root / "dataset_description.json")
 
 
 def judge(task: str, images: list[Volume]) -> dict[str, float]:
@@ -67,6 +75,29 @@ def paired() -> None:
         scores, cost = train_and_judge(DATA / "brats", folder("paired", task), task, TRAIN)
         rows[task] = scores | {"train s": cost.seconds, "GB": cost.gigabytes}
     show("Paired synthesis", pd.DataFrame(rows).T)
+
+
+def checks() -> None:
+    """After `paired`: the product's own scores beside the yardstick's, and which scans it flags."""
+    rows, out = {}, folder("paired", "T1w:T2w")
+    for record in load_records(out):
+        endings = ("space-T1w_desc-preproc_T2w", "desc-synthFromT1w_T2w", "desc-T1w_mask")
+        real, made, mask = (read(out / record.name / "anat" / f"{record.name}_{end}.nii.gz") for end in endings)
+        [own] = (row for row in record.scores if row.get("method") == "synthetic")
+        rows[record.name] = {name: own[name] - value for name, value in image_scores(real, made, mask.data > 0).items()}
+    print(f"The product's scores differ from the yardstick's by at most\n{pd.DataFrame(rows).abs().max(axis=1)}")
+
+    misnamed = RESULTS / "misnamed"
+    shutil.rmtree(misnamed, ignore_errors=True)
+    for subject in TEST:
+        link(misnamed / "bids", subject, "T1w", "T2w")
+    sparsebrain(misnamed / "bids", misnamed / "out", "participant", "--models", out / "models", *WORK)
+    rows = {}
+    for name, results in ({task: folder("paired", task) for task in TASKS} | {"T2w as T1w": misnamed / "out"}).items():
+        records = load_records(results)
+        novelty = [row["novelty"] for record in records for row in record.scores if "novelty" in row]
+        rows[name] = {"flagged": sum(bool(r.warnings) for r in records), "least": min(novelty), "most": max(novelty)}
+    show("Flags and novelty of the test subjects", pd.DataFrame(rows).T)
 
 
 def scans(task: str) -> tuple[list[tuple[Volume, Volume]], list[Volume]]:
@@ -119,12 +150,8 @@ def unpaired_copy(task: str, pairs: int) -> Path:
     root, sides = (folder(f"bids-{pairs}-pairs", task), dict(zip(("source", "target"), task.split(":"), strict=True)))
     if not root.exists():
         for index, subject in enumerate(TRAIN):
-            (root / subject / "anat").mkdir(parents=True)
             for contrast in sides.values() if index < pairs else [sides[participants("brats").unpaired[subject]]]:
-                (root / subject / "anat" / f"{subject}_{contrast}.nii.gz").symlink_to(
-                    scan_path("brats", subject, contrast)
-                )
-        shutil.copyfile(DATA / "brats" / "dataset_description.json", root / "dataset_description.json")
+                link(root, subject, contrast, contrast)
     return root
 
 
@@ -157,4 +184,4 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(paired, forest, unet, transfer, unpaired, few_pairs, seeds)
+    run_parts(paired, checks, forest, unet, transfer, unpaired, few_pairs, seeds)
