@@ -111,16 +111,13 @@ class TrainSynthesis(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, training, validation = self.inputs, self._cohort("training"), self._cohort("validation")
-        task, count = f"{'+'.join(inputs.sources)}:{inputs.target}", len(inputs.sources)
-        require(
-            training.pairs or (training.sources and training.targets), f"{task}: no sources or no targets to learn from"
-        )
+        require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
         store = FolderStore(Path(inputs.checkpoint_dir or folder / "checkpoints"))
-        run = Run(inputs.seed, inputs.device, store, lambda message: report_progress(f"{task} {message}"))
+        run = Run(inputs.seed, inputs.device, store, lambda message: report_progress(self._labelled(message)))
         if training.sources or training.targets:
             trained = train_unpaired(training, validation, [*inputs.sources, inputs.target], inputs.settings, run)
         else:
-            trained = train(training.pairs, validation.pairs, count, inputs.settings, run)
+            trained = train(training.pairs, validation.pairs, len(inputs.sources), inputs.settings, run)
 
         arrays = under("network", trained.weights) | {"curve": trained.curve}
         for path in inputs.reference_files or ():

@@ -5,11 +5,9 @@ synthesize, the source's codes are projected by each layer's P and decoded from 
 the target's filters: ẑ(l) = threshold(P(l) z(l) + F(l+1) ∗ ẑ(l+1)), and the image is F(1) ∗ ẑ(1).
 """
 
-from typing import Self
-
 import numpy as np
 
-from ..backend import Array, like
+from ..backend import Array
 from ..csc.learning import unit_norm
 from . import autodiff
 from .autodiff import Node
@@ -48,11 +46,6 @@ class Network:
 
     def __getitem__(self, name: str) -> Node:
         return self.leaves.setdefault(name, Node(self.weights[name], tracked=self.training))
-
-    def on(self, images: Array) -> Self:
-        """The same network on the device of ``images``."""
-        weights = {name: like(array, images) for name, array in self.weights.items()}
-        return type(self)(weights, self.strides, self.training)
 
     def gradients(self) -> Weights:
         return {name: leaf.gradient for name, leaf in self.leaves.items() if leaf.gradient is not None}
