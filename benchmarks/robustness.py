@@ -21,13 +21,13 @@ def start(out: Path, *options: object) -> subprocess.Popen:
     return subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
+def finished_paths(out: Path) -> list[Path]:
+    patterns = ("sub-*.html", "sub-*/*/[!.]*", "tpl-*/*/[!.]*", "models/*/[!.]*")
+    return [path for pattern in patterns for path in out.glob(pattern)]
+
+
 def finished_files(out: Path) -> dict[Path, bytes]:
-    paths = [
-        path
-        for pattern in ("sub-*.html", "sub-*/*/[!.]*", "tpl-*/*/[!.]*", "models/*/[!.]*")
-        for path in out.glob(pattern)
-    ]
-    return {path.relative_to(out): path.read_bytes() for path in paths}
+    return {path.relative_to(out): path.read_bytes() for path in finished_paths(out)}
 
 
 def undisturbed() -> dict[Path, bytes]:
@@ -37,25 +37,27 @@ def undisturbed() -> dict[Path, bytes]:
     return finished_files(ROOT / "undisturbed")
 
 
-def finished_steps(out: Path) -> int:
-    return sum(name.startswith("result_") for _, _, names in (out / "work").walk() for name in names)
+def kill_moments(wanted: dict[Path, bytes], rng: np.random.Generator) -> list[tuple[int, float]]:
+    """Ten times, each as a delay after so many files have appeared: four in training, and six after it."""
+    counts = np.sort(rng.integers(5, len(wanted) - 40, 6))
+    return [*((0, rng.uniform(2, 10)) for _ in range(4)), *((count, rng.uniform(0, 1)) for count in counts)]
 
 
 def kills() -> None:
-    """The run trains and then applies. Each kill falls a random time after a random step."""
-    wanted, out, rng = undisturbed(), ROOT / "killed", np.random.default_rng(0)
+    """The run trains and then applies, and is started again after each kill."""
+    wanted, out = undisturbed(), ROOT / "killed"
     shutil.rmtree(out, ignore_errors=True)
-    for share in (np.arange(10) + rng.random(10)) ** 2 / 105:  # Training has few steps, but half of the time.
-        process, goal = start(out), share * finished_steps(ROOT / "undisturbed")
-        while finished_steps(out) < goal and process.poll() is None:
+    for count, delay in kill_moments(wanted, np.random.default_rng(0)):
+        process = start(out)
+        while len(finished_paths(out)) < count and process.poll() is None:
             time.sleep(0.1)
-        time.sleep(rng.uniform(0, 3))
+        time.sleep(delay)
         assert process.poll() is None, "the run ended before its kill"
         process.kill()
         process.wait()
         found = finished_files(out)
         assert all(wanted[path] == content for path, content in found.items()), "a file looks finished but is not"
-        print(f"killed after {share:.0%} of the steps: {len(found)} of {len(wanted)} files, all whole", flush=True)
+        print(f"killed with {len(found)} of {len(wanted)} files, all whole", flush=True)
     assert start(out).wait(600) == 0
     assert finished_files(out) == wanted
     print("ten kills, then the undisturbed run's bytes")

@@ -40,7 +40,7 @@ def levels(name: str, bids: Path, *training: object) -> pd.DataFrame:
         "participant": (out, *applying, "-w", out / "work" / "apply"),
         "rerun": (out, *applying, "-w", out / "work" / "apply"),
         "group": (out, "group"),
-        "one subject, one core": (alone, *applying, "--participant-label", "01", "--nprocs", 1),
+        "one subject, one core": (alone, *applying, "-w", alone / "kept", "--participant-label", "01", "--nprocs", 1),
     }
     table = pd.DataFrame({level: vars(sparsebrain(bids, *options)) for level, options in commands.items()}).T
     busy = {

@@ -127,6 +127,8 @@ def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) 
         outcome, methods = (outcomes[workflow.name], workflow.visit_desc()) if workflow else (Outcome(), "")
         records[name] = _record(jobs, outcome, methods, records.get(name), run)
         records[name].save(out)
+        if workflow and not outcome.errors:
+            runner.tidy(workflow)
     for subject in subjects:
         if not report_path(out, subject).exists():
             write_subject_report(out, load_records(out, subject))

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import yaml
@@ -19,6 +20,7 @@ from .. import interfaces, pipeline, workflows
 from ..interfaces.base import CAUSE_FILE
 from ..interfaces.files import digest, file_digest
 from ..pipeline.errors import InputError, require
+from ..workflows.preprocess import SHARED_STEPS
 from ..workflows.wiring import Workflow
 from .workers import WatchfulPlugin, Workers, set_nipype_logging
 
@@ -26,6 +28,7 @@ log = logging.getLogger("sparsebrain")
 
 _MOST_THREADS = 8
 _LARGEST_BATCH = 48
+_PARENT = "sparsebrain"
 
 
 @dataclass
@@ -114,6 +117,15 @@ class Runner:
                     held.enter_context(lock)
             yield
 
+    def tidy(self, workflow: Workflow) -> None:
+        """Delete a finished session's work, but for what `train` shares. A folder of the user's choice keeps it all."""
+        if self.options.work_dir != self.options.output_dir / "work":
+            return
+        with TemporaryDirectory(dir=self.folder) as trash:  # Moved first, so that a kill leaves no step half deleted.
+            for step in list((self.folder / _PARENT / workflow.name).iterdir()):
+                if not step.name.startswith(SHARED_STEPS):
+                    step.rename(Path(trash) / step.name)
+
     def _plugin(self, status_callback: Callable[[Any, str], None]) -> Any:
         arguments = {"n_procs": self.options.nprocs, "memory_gb": self.options.mem} | self.arguments
         if self.plugin in ("MultiProc", "LegacyMultiProc"):
@@ -133,7 +145,7 @@ class Runner:
     def run(self, workflows: Sequence[Workflow]) -> dict[str, Outcome]:
         """Run workflows side by side; one's failure does not stop the others. Outcomes are by their names."""
         outcomes: dict[str, Outcome] = defaultdict(Outcome)
-        parent = Workflow("sparsebrain", str(self.folder))
+        parent = Workflow(_PARENT, str(self.folder))
         parent.add_nodes(workflows)
         parent.config["execution"] = {
             "crashdump_dir": str(self.folder / "crashes"),

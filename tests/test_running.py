@@ -162,6 +162,10 @@ def test_jobs_that_share_folders_agree_with_one_job(study, derivatives, tmp_path
     assert results(tmp_path) == results(derivatives, "0[56]")
 
 
+def test_a_finished_session_keeps_only_its_prepared_scans(derivatives):
+    assert [step.name for step in derivatives.glob("work/*/sparsebrain/sub-06/*")] == ["prepare_T2w"]
+
+
 def test_only_a_change_makes_a_rerun_work(study, derivatives, tmp_path):
     root, out = shutil.copytree(study, tmp_path / "copy"), tmp_path / "out"
     models = shutil.copytree(derivatives / "models/T1wSynthFromT2w", tmp_path / "models/only").parent

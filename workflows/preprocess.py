@@ -6,6 +6,9 @@ from ..interfaces.preprocess import Conform, Coregister, CorrectBias, ExtractBra
 from .study import Scan, Session
 from .wiring import Outputs, Workflow
 
+SHARED_STEPS = ("prepare_", "align_")
+"""How the names of these steps begin."""
+
 
 def init_scan_wf(scan: Scan) -> Workflow:
     """Conform one raw scan, correct its bias, and find its brain.
