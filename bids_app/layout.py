@@ -1,5 +1,6 @@
 """Finding the scans of a BIDS data set: at most one of each contrast in each session."""
 
+import logging
 import re
 from argparse import Namespace
 from collections.abc import Iterable
@@ -19,6 +20,9 @@ _LABEL = re.compile(r"[A-Za-z0-9+]+")
 _SUFFIXES = {contrast: contrast for contrast in CONTRASTS} | {"PD": "PDw"}
 _PLAIN_NAME = re.compile(r"sub-[A-Za-z0-9+]+(_[a-z]+-[A-Za-z0-9+]+)*_[A-Za-z0-9]+\.nii(\.gz)?")
 _ANY = ("*", "<Query.ANY: 2>")
+_FILTERED = "excluded by the filter file"
+
+log = logging.getLogger("sparsebrain")
 
 type Filters = dict[str, dict[str, Any]]
 
@@ -76,7 +80,7 @@ def _matches(value: Any, wanted: Any) -> bool:
     if wanted is None or value is None:
         return wanted is value
     if isinstance(value, int) or isinstance(wanted, int):
-        return wanted in _ANY or str(value).lstrip("0") == str(wanted).lstrip("0")
+        return wanted in (value, *_ANY) or str(value).lstrip("0") == str(wanted).lstrip("0")
     return wanted in (value, *_ANY)
 
 
@@ -90,7 +94,7 @@ def _objection(path: Path, found: dict[str, Any], filters: Filters) -> str | Non
         return "not a contrast that sparsebrain uses"
     query = filters.get(_SUFFIXES[found["suffix"]], {})
     if not all(_matches(found.get(name), wanted) for name, wanted in query.items()):
-        return "excluded by the filter file"
+        return _FILTERED
     if "ceagent" in found and "ceagent" not in query:
         return "post-contrast; a filter file can ask for it"
     return "not a magnitude image" if found.get("part", "mag") != "mag" else None
@@ -145,6 +149,9 @@ def find_study(options: Namespace) -> Study:
             _read_session(options, subject, label, filters, study)
     reasons = "".join(f"\n  {path.name}: {reason}" for path, reason in sorted(study.skipped.items())[:10])
     require(study.sessions, f"{root}: the subjects asked for have no usable {', '.join(CONTRASTS)} scan{reasons}")
+    excluded = {_SUFFIXES[entities(path)["suffix"]] for path, reason in study.skipped.items() if reason == _FILTERED}
+    for contrast in sorted(excluded.difference(*(session.scans for session in study.sessions))):
+        log.warning("Warning: %s excludes every %s scan", options.bids_filter_file, contrast)
     return study
 
 

@@ -29,6 +29,7 @@ log = logging.getLogger("sparsebrain")
 _MOST_THREADS = 8
 _LARGEST_BATCH = 48
 _PARENT = "sparsebrain"
+_NUMBERS = {"n_procs", "memory_gb", "max_jobs", "max_tries", "retry_timeout"}
 
 
 @dataclass
@@ -63,6 +64,9 @@ def read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
     require(isinstance(content, dict) and "plugin" in content, f"{path}: must name a plugin, as in `plugin: SLURM`")
     name, arguments = str(content["plugin"]), content.get("plugin_args") or {}
     require(isinstance(arguments, dict), f"{path}: plugin_args must be a mapping")
+    arguments = {key: value for key, value in arguments.items() if value is not None}
+    for key in arguments.keys() & _NUMBERS:
+        require(isinstance(arguments[key], int | float), f"{path}: {key} must be a number, with no quotes")
     require(hasattr(plugins, f"{name}Plugin"), f"{path}: Nipype has no plugin {name!r}")
     require(
         not issubclass(getattr(plugins, f"{name}Plugin"), plugins.base.GraphPluginBase),
@@ -171,6 +175,11 @@ class Runner:
 
         try:
             parent.run(self._plugin(note))
+        except IndexError as error:  # Nipype found no job's number in the scheduler's answer, which it then drops.
+            if self.is_local:
+                raise
+            advice = f"{self.options.use_plugin}: {self.plugin} refused a job; try its plugin_args by hand to see why"
+            raise ChildProcessError(advice) from error
         except RuntimeError as error:  # How Nipype says, once all else has run, that a step failed.
             if not any(outcome.errors for outcome in outcomes.values()):
                 raise

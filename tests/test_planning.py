@@ -106,6 +106,20 @@ def test_filter_and_plugin_files_as_editors_save_them(tmp_path, save):
     assert read_plugin(tmp_path / "plugin.yml") == ("SLURM", {"sbatch_args": "-t 5"})
 
 
+def test_a_filter_that_matches_no_scan_is_pointed_out(tmp_path, caplog):
+    dataset(tmp_path, "sub-1_run-1_T1w.nii", "sub-1_run-2_T1w.nii", "sub-1_acq-tse_T2w.nii")
+    (tmp_path / "filter.json").write_text('{"t1w": {"run": 1.0}, "t2w": {"acquisition": "TSE"}}')
+    study = find_study(options(tmp_path, "--bids-filter-file", tmp_path / "filter.json"))
+    assert used(study) == ["sub-1_run-1_T1w.nii"]
+    assert caplog.messages == [f"Warning: {tmp_path / 'filter.json'} excludes every T2w scan"]
+
+
+def test_a_quoted_number_in_a_plugin_file_is_refused(tmp_path):
+    (tmp_path / "plugin.yml").write_text("plugin: SLURM\nplugin_args:\n  sbatch_args:\n  max_jobs: '20'")
+    with pytest.raises(InputError, match="max_jobs must be a number"):
+        read_plugin(tmp_path / "plugin.yml")
+
+
 @pytest.mark.parametrize("save", AS_SAVED)
 def test_a_config_file_overrides_its_preset(tmp_path, save):
     (tmp_path / "c.toml").write_bytes(

@@ -162,6 +162,15 @@ def test_jobs_that_share_folders_agree_with_one_job(study, derivatives, tmp_path
     assert results(tmp_path) == results(derivatives, "0[56]")
 
 
+def test_a_job_that_the_scheduler_refuses_gets_one_message(study, derivatives, tmp_path):
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho 'invalid partition specified' >&2; exit 1")
+    (tmp_path / "sbatch").chmod(0o755)
+    (tmp_path / "plugin.yml").write_text("plugin: SLURM\nplugin_args: {sbatch_args: -p none}")
+    environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "LOGNAME": "me"}
+    arguments = *applying(study, derivatives, tmp_path / "out", "06"), "--use-plugin", tmp_path / "plugin.yml"
+    assert "plugin.yml: SLURM refused a job" in sparsebrain(*arguments, code=1, env=environment)
+
+
 def test_a_finished_session_keeps_only_its_prepared_scans(derivatives):
     assert [step.name for step in derivatives.glob("work/*/sparsebrain/sub-06/*")] == ["prepare_T2w"]
 
