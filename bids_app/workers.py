@@ -82,6 +82,8 @@ class WatchfulPlugin(MultiProcPlugin):
 
     def _prerun_check(self, graph: Any) -> None:
         gc.freeze()  # Nipype collects garbage before every step; this spares it the modules and the graph.
+        if all(node.n_procs == 1 for node in graph):
+            self.processors *= 2  # The pool alone limits the cores, so each worker's next step can wait in its queue.
 
     def _postrun_check(self) -> None:
         """The pool stays up for the next workflow."""
