@@ -15,6 +15,8 @@ from ..primitives.products import matmul
 from .dictionary import LEARNING_TOLERANCE, lasso, learn_dictionary, row_norms, update_atoms
 from .settings import PredictionSettings
 
+_MOMENTUM_WEIGHT = 0.3  # In CDL. At full weight, atoms come to differ in ways that the appearance cannot tell.
+
 
 @dataclass(frozen=True)
 class Dictionaries:
@@ -40,10 +42,10 @@ def learn_cdl(
 ) -> Dictionaries:
     """One dictionary of stacked patches, so that both halves share their codes and W is the identity."""
     xp, split = array_module(appearance), appearance.shape[1]
-    stacked = xp.concatenate([appearance, momentum], axis=1)
+    stacked = xp.concatenate([appearance, _MOMENTUM_WEIGHT * momentum], axis=1)
     atoms = learn_dictionary(stacked, settings.atoms, settings.appearance_sparsity, 2 * settings.rounds, rng)
     identity = xp.eye(settings.atoms, dtype=atoms.dtype)
-    return Dictionaries(atoms[:, :split], atoms[:, split:], identity, settings.appearance_sparsity)
+    return Dictionaries(atoms[:, :split], atoms[:, split:] / _MOMENTUM_WEIGHT, identity, settings.appearance_sparsity)
 
 
 class SemiCoupledSolver:
