@@ -48,7 +48,8 @@ def side(role: str, contrast: str) -> list[Example]:
 
 def trial(variant: str, seed: int) -> dict[str, float | str]:
     settings = replace(load_settings("quick").synthesis, **dict.fromkeys(ALL, 0.0) | VARIANTS[variant])
-    cohort, rows = Cohort((), side("source", "T1w"), side("target", "T2w")), []
+    cohort = Cohort((), side("source", "T1w"), side("target", "T2w"))
+    rows = []
     with cpu_threads(1):
         weights = train_unpaired(cohort, Cohort(), ["T1w", "T2w"], settings, Run(seed, store=STORE)).weights
         for subject in subjects("brats", "train")[12:]:

@@ -83,11 +83,9 @@ def _gigabytes(process: psutil.Process) -> float:
 def sparsebrain(*arguments: Any) -> Cost:
     """Run the command line, with its output in the results' log."""
     RESULTS.mkdir(parents=True, exist_ok=True)
-    command, start, peak = (
-        [Path(sys.executable).with_name("sparsebrain"), *map(str, arguments)],
-        time.perf_counter(),
-        0.0,
-    )
+    command = [Path(sys.executable).with_name("sparsebrain"), *map(str, arguments)]
+    start = time.perf_counter()
+    peak = 0.0
     with (RESULTS / "commands.log").open("a") as log:
         process = psutil.Popen(command, stdout=log, stderr=log)
         while process.poll() is None:

@@ -20,7 +20,8 @@ if __name__ == "__main__":
     with cpu_threads(CPU_CORES):
         for case in CASES:
             # Rounding grows over a long optimisation, so agreement is judged on the short one. It also compiles.
-            difference, seconds = disagreement(case("cpu", 1), case("cuda", 1)), []
+            difference = disagreement(case("cpu", 1), case("cuda", 1))
+            seconds = []
             for device in ("cpu", "cuda"):
                 start = time.perf_counter()
                 case(device, SIZE)

@@ -122,11 +122,13 @@ def crosses(momentum: str, seed: int = 0) -> Experiment:
     """250 deformations of a cross by random scalar momenta, scaled to move it by 6 pixels on average."""
     shape = np.zeros((128, 128, 1), np.float32)
     shape[28:100, 50:78] = shape[50:78, 28:100] = 1
-    template, rng = Volume(gaussian_filter(shape, (3, 3, 0)), np.eye(4)), np.random.default_rng(seed)
+    template = Volume(gaussian_filter(shape, (3, 3, 0)), np.eye(4))
+    rng = np.random.default_rng(seed)
     settings = RegistrationSettings(
         momentum="scalar", similarity="difference", kernel_mm=10, velocity_mm=4, time_steps=3, regularisation=1e-7
     )
-    scalar, space = Space(template, settings), Space(template, replace(settings, momentum=momentum))
+    scalar = Space(template, settings)
+    space = Space(template, replace(settings, momentum=momentum))
     momenta = [gaussian_filter(rng.standard_normal((1, *shape.shape), np.float32), (0, 3, 3, 0)) for _ in range(250)]
     size = np.mean([np.linalg.norm(scalar.displacement(m).data, axis=0)[brain_of(template)].mean() for m in momenta])
     momenta = [m * np.float32(6.1 / size) for m in momenta]

@@ -58,7 +58,9 @@ def carried_by_itk(study: str, subject: str, method: str) -> np.ndarray:
 
 
 def command_line(study: str) -> None:
-    common, test, rows = ("-w", RESULTS / "work", "--segmenter", "builtin"), subjects(study, "test"), {}
+    common = ("-w", RESULTS / "work", "--segmenter", "builtin")
+    test = subjects(study, "test")
+    rows = {}
     cost = sparsebrain(
         DATA / study,
         output(study),
@@ -147,7 +149,9 @@ def own_methods(model: Model) -> dict[str, Callable[[Subject], np.ndarray]]:
 
 def beside_peers(study: str) -> pd.DataFrame:
     model, placed = template_model(study), placed_tests(study)
-    template, space, results = (model.template, Registration(model.template, model.settings("registration")).space, {})
+    template = model.template
+    space = Registration(model.template, model.settings("registration")).space
+    results = {}
     with cpu_threads(CORES):
         for name, method in own_methods(model).items():
             runs = [timed(method, subject) for subject in [placed[0], *placed]][1:]

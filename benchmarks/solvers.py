@@ -58,10 +58,8 @@ def coding() -> None:
     ):
         with cpu_threads(CORES):
             filters = learn_filters(slices(4, 128), random_filters(width, count), sparsity, rounds=20).filters
-        images, options = (
-            slices(5, size)[4:],
-            {"MaxMainIter": 200, "RelStopTol": 1e-3, "AuxVarObj": True, "DataType": np.float32},
-        )
+        images = slices(5, size)[4:]
+        options = {"MaxMainIter": 200, "RelStopTol": 1e-3, "AuxVarObj": True, "DataType": np.float32}
         theirs = cbpdn.ConvBPDN(
             filters[:, :, 0], images[..., 0].transpose(1, 2, 0), sparsity, cbpdn.ConvBPDN.Options(options), dimK=1
         )
@@ -112,7 +110,8 @@ def patch_lasso() -> None:
         signals = rng.permutation(patches.read(volume, patches.draw(16_000, rng)))
         signals /= np.linalg.norm(signals, axis=1, keepdims=True)
         with cpu_threads(CORES):
-            atoms, signals = learn_dictionary(signals[:8000], count, sparsity, 3, rng), signals[8000:]
+            atoms = learn_dictionary(signals[:8000], count, sparsity, 3, rng)
+            signals = signals[8000:]
             ours, seconds = timed(lasso, signals, atoms, sparsity)
         theirs, their_seconds = timed(spams.lasso, signals.T, D=atoms.T, lambda1=sparsity, numThreads=CORES)
         values = [

@@ -111,8 +111,10 @@ def forest() -> None:
     """After `paired`, whose networks are timed beside it."""
     rows = {}
     for task in TASKS:
-        (pairs, tests), model = scans(task), load_models(folder("paired", task) / "models")[0]
-        network, settings = model.part("network"), model.settings("synthesis")
+        pairs, tests = scans(task)
+        model = load_models(folder("paired", task) / "models")[0]
+        network = model.part("network")
+        settings = model.settings("synthesis")
         with cpu_threads(CORES):
             ours = [timed(synthesize, network, [s], BRAIN * (s.data > 0), 1.0, settings) for s in [tests[0], *tests]]
         trees = Forest(pairs, CORES)
@@ -123,7 +125,8 @@ def forest() -> None:
 
 def unet() -> None:
     """After `paired`. It trains for as long as sparsebrain's whole train level took."""
-    rows, times = {}, pd.read_csv(RESULTS / "paired-synthesis.tsv", sep="\t", index_col=0)["train s"]
+    rows = {}
+    times = pd.read_csv(RESULTS / "paired-synthesis.tsv", sep="\t", index_col=0)["train s"]
     for task in TASKS:
         (pairs, tests), exchange = scans(task), RESULTS / "unet.npz"
         sources, targets = ([scan.data for scan in side] for side in zip(*pairs, strict=True))
@@ -147,7 +150,8 @@ def transfer() -> None:
 
 def unpaired_copy(task: str, pairs: int) -> Path:
     """Links to the training scans, where all but the first ``pairs`` subjects keep only one side."""
-    root, sides = (folder(f"bids-{pairs}-pairs", task), dict(zip(("source", "target"), task.split(":"), strict=True)))
+    root = folder(f"bids-{pairs}-pairs", task)
+    sides = dict(zip(("source", "target"), task.split(":"), strict=True))
     if not root.exists():
         for index, subject in enumerate(TRAIN):
             for contrast in sides.values() if index < pairs else [sides[participants("brats").unpaired[subject]]]:

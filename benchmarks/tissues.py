@@ -15,7 +15,8 @@ if __name__ == "__main__":
     rows, exchange = {}, RESULTS / "atropos.npz"
     RESULTS.mkdir(parents=True, exist_ok=True)
     for case in sorted((DATA / "fast").iterdir()):
-        image, fast = read(case / "input.nii.gz"), read(case / "fast_seg.nii.gz").data
+        image = read(case / "input.nii.gz")
+        fast = read(case / "fast_seg.nii.gz").data
         with cpu_threads(1):
             ours, seconds = [timed(segment, image, image.data > 0, "T1w") for _ in range(2)][1]
         np.savez(exchange, images=[image.data], spacing=image.spacing)

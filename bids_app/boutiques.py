@@ -11,16 +11,16 @@ _FILES = {"bids_dir", "models", "config", "bids_filter_file", "derivatives", "us
 _NUMBERS = {"nprocs", "omp_nthreads", "random_seed"}
 
 
+def _kind(action: Action) -> str:
+    if action.nargs == 0:
+        return "Flag"
+    if action.dest in _FILES:
+        return "File"
+    return "Number" if action.dest in _NUMBERS else "String"
+
+
 def _input(action: Action) -> dict[str, Any]:
-    kind = (
-        "Flag"
-        if action.nargs == 0
-        else "File"
-        if action.dest in _FILES
-        else "Number"
-        if action.dest in _NUMBERS
-        else "String"
-    )
+    kind = _kind(action)
     flags = [flag for flag in action.option_strings if flag.startswith("--")]
     entry = {
         "id": action.dest,

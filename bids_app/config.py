@@ -32,10 +32,9 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is tuple:
         require(isinstance(value, list), f"{name} must be a list, such as [1, 2]")
         return tuple(_checked(f"each of {name}", entry, get_args(kind)[0]) for entry in value)
-    fits = type(value) is kind or (
-        type(value) in (int, float) and kind is not bool and isfinite(value) and kind(value) == value
-    )
-    require(fits and isfinite(value) and value >= 0, f"{name} must be {_WANTED[kind]}, not {value!r}")
+    allowed = (bool,) if kind is bool else (int, float)
+    fits = type(value) in allowed and isfinite(value) and value >= 0 and kind(value) == value
+    require(fits, f"{name} must be {_WANTED[kind]}, not {value!r}")
     return kind(value)
 
 
@@ -52,15 +51,12 @@ def load_settings(preset: str = "default", path: Path | None = None) -> Settings
     try:
         own = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
         for section, values in own.items():
-            require(
-                section in kinds and isinstance(values, dict),
-                f"{section!r} is not one of the tables {', '.join(kinds)}",
-            )
+            is_table = section in kinds and isinstance(values, dict)
+            require(is_table, f"{section!r} is not one of the tables {', '.join(kinds)}")
         if "steps" in own.get("synthesis", {}):  # Else a preset's epochs would overrule them.
             base.get("synthesis", {}).pop("epochs", None)
-        return Settings(
-            **{name: _build(kind, name, base.get(name, {}) | own.get(name, {})) for name, kind in kinds.items()}
-        )
+        tables = {name: base.get(name, {}) | own.get(name, {}) for name in kinds}
+        return Settings(**{name: _build(kind, name, tables[name]) for name, kind in kinds.items()})
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8, as TOML must be; save it again as UTF-8") from error
     except (OSError, ValueError) as error:

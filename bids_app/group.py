@@ -16,7 +16,8 @@ log = logging.getLogger("sparsebrain")
 
 def run(options: Namespace) -> bool:
     """Failed subjects are listed; they do not make this level fail."""
-    out, records = options.output_dir, load_records(options.output_dir)
+    out = options.output_dir
+    records = load_records(out)
     require(records, f"{out}: holds no results; run the participant level first")
     done = {record.subject for record in records}
     subjects = set(select(options.participant_label, sorted({*done, *labels_in(options.bids_dir, "sub-")}), "subject"))

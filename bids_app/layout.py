@@ -60,7 +60,8 @@ def select(wanted: Iterable[str] | None, present: list[str], kind: str) -> list[
 
 def read_filters(path: Path | None) -> Filters:
     """fMRIPrep's format. Its keys for other kinds of scan are passed over, so that one file serves both tools."""
-    names, filters = {name.lower(): contrast for name, contrast in _SUFFIXES.items()}, {}
+    names = {name.lower(): contrast for name, contrast in _SUFFIXES.items()}
+    filters = {}
     for key, query in (read_json(path) if path else {}).items():
         if key.lower() in ("bold", "sbref", "fmap", "roi", "dwi", "pet", "asl"):
             continue
@@ -134,7 +135,9 @@ def _read_session(options: Namespace, subject: str, label: str | None, filters: 
 
 def find_study(options: Namespace) -> Study:
     """Look into the folders of the subjects asked for, and no others."""
-    root, study, filters = options.bids_dir, Study(), read_filters(options.bids_filter_file)
+    root = options.bids_dir
+    study = Study()
+    filters = read_filters(options.bids_filter_file)
     if not options.skip_bids_validation:
         description = root / "dataset_description.json"
         require(description.exists(), f"{description}: is missing; is this a BIDS folder? See --skip-bids-validation")

@@ -31,21 +31,17 @@ log = logging.getLogger("sparsebrain")
 def _asked_for(models: list[Model], options: Namespace, folder: Path) -> list[Model]:
     """All the models, unless --synthesize or --register names some."""
     names = {m.about["contrast"] if m.about["kind"] == "template" else str(task_of(m)): m for m in models}
-    wanted = [
-        *(str(Task(*task)) for task in options.synthesize or ()),
-        *([options.register] if options.register else []),
-    ]
+    wanted = [str(Task(*task)) for task in options.synthesize or ()]
+    if options.register:
+        wanted.append(options.register)
+    known = ", ".join(names)
     for name in wanted:
-        require(
-            name in names, f"{folder}: has no model for {name}, only for {', '.join(names)}; run train for it first"
-        )
+        require(name in names, f"{folder}: has no model for {name}, only for {known}; run train for it first")
     return [model for name, model in names.items() if name in wanted or not wanted]
 
 
-def _method(models: list[Model], wanted: str) -> str:
-    if wanted != "optimize" and any(
-        model.about["kind"] == "template" and not model.about["stages"] for model in models
-    ):
+def _method(template: Model | None, wanted: str) -> str:
+    if template and not template.about["stages"] and wanted != "optimize":
         log.warning(
             "The template has no predictor, as too few subjects were there to learn from; deformations are optimised"
         )
@@ -54,13 +50,12 @@ def _method(models: list[Model], wanted: str) -> str:
 
 
 def _summary(jobs: Jobs) -> str:
-    steps = [
-        f"synthesize {task}" + (" and score it" if jobs.session.has(task.target) else "") for task in jobs.syntheses
-    ]
+    steps = []
+    for task in jobs.syntheses:
+        steps.append(f"synthesize {task} and score it" if jobs.session.has(task.target) else f"synthesize {task}")
     if jobs.template:
-        steps.append(
-            f"register {'synthetic ' if jobs.stand_in else ''}{jobs.template.about['contrast']} ({jobs.method})"
-        )
+        kind = "synthetic " if jobs.stand_in else ""
+        steps.append(f"register {kind}{jobs.template.about['contrast']} ({jobs.method})")
     return f"{jobs.session.name}: {'; '.join(steps) or 'skipped, as no model applies to its contrasts'}"
 
 
@@ -83,35 +78,29 @@ def _publish_template(model: Model, run: Execution) -> None:
 
 def _record(jobs: Jobs, outcome: Outcome, methods: str, earlier: Record | None, run: Execution) -> Record:
     """This run's findings, with those of tasks that only an earlier run was asked for."""
-    rows, files = outcome.gathered("scores"), [Path(path) for path in outcome.gathered("published")]
+    rows = outcome.gathered("scores")
+    files = [Path(path) for path in outcome.gathered("published")]
     if earlier and not outcome.errors:
         renewed = {(row["job"], row["task"]) for row in rows}
         rows += [row for row in earlier.scores if (row["job"], row["task"]) not in renewed]
         files += [path for name in earlier.files if (path := run.output_dir / name).exists()]
     sizes = {path.relative_to(run.output_dir).as_posix(): path.stat().st_size for path in sorted(files)}
     warnings = list(dict.fromkeys(outcome.gathered("warnings")))
-    return Record(
-        jobs.session.subject,
-        jobs.session.label,
-        _stamp(jobs, run),
-        sorted(outcome.errors),
-        warnings,
-        rows,
-        sizes,
-        methods,
-    )
+    errors = sorted(outcome.errors)
+    return Record(jobs.session.subject, jobs.session.label, _stamp(jobs, run), errors, warnings, rows, sizes, methods)
+
+
+def _is_due(jobs: Jobs, earlier: Record | None, run: Execution) -> bool:
+    return not (earlier and earlier.is_current(_stamp(jobs, run), run.output_dir))
 
 
 def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) -> list[Record]:
     out = run.output_dir
     records = {record.name: record for subject in subjects for record in load_records(out, subject)}
     sessions = [jobs for same in subjects.values() for jobs in same]
-    due = [
-        j
-        for j in sessions
-        if not (j.session.name in records and records[j.session.name].is_current(_stamp(j, run), out))
-    ]
-    changed, active = {jobs.session.subject for jobs in due}, [jobs for jobs in due if jobs.contrasts]
+    due = [jobs for jobs in sessions if _is_due(jobs, records.get(jobs.session.name), run)]
+    changed = {jobs.session.subject for jobs in due}
+    active = [jobs for jobs in due if jobs.contrasts]
     for subject in changed:
         report_path(out, subject).unlink(missing_ok=True)
         remove_partial_files(out / f"sub-{subject}")
@@ -123,7 +112,8 @@ def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) 
     workflows = {jobs.session.name: init_session_wf(jobs, run) for jobs in active}
     outcomes = runner.run(list(workflows.values())) if workflows else {}
     for jobs in due:
-        name, workflow = jobs.session.name, workflows.get(jobs.session.name)
+        name = jobs.session.name
+        workflow = workflows.get(jobs.session.name)
         outcome, methods = (outcomes[workflow.name], workflow.visit_desc()) if workflow else (Outcome(), "")
         records[name] = _record(jobs, outcome, methods, records.get(name), run)
         records[name].save(out)
@@ -142,8 +132,11 @@ def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) 
 
 def run(options: Namespace) -> bool:
     """Whether every session succeeded."""
-    folder, trained = options.models or options.output_dir / "models", True
-    settings, study, models = (load_settings(options.preset, options.config), find_study(options), load_models(folder))
+    folder = options.models or options.output_dir / "models"
+    trained = True
+    settings = load_settings(options.preset, options.config)
+    study = find_study(options)
+    models = load_models(folder)
     may_train = not (options.participant_label or options.models)
     require(models or may_train, f"{folder}: holds no model; run the train level first")
     if may_train and (not models or train.unfinished_note(options).exists()):
@@ -152,21 +145,17 @@ def run(options: Namespace) -> bool:
         if not models:
             return trained
     models = _asked_for(models, options, folder) if trained else models
-    execution, method = choose_execution(options, settings), _method(models, options.deformation)
+    execution = choose_execution(options, settings)
     template = next((model for model in models if model.about["kind"] == "template"), None)
-    require(
-        template or not settings.segmentation.priors, "segmentation.priors needs a template; train one with --register"
-    )
+    if settings.segmentation.priors:
+        require(template, "segmentation.priors needs a template; train one with --register")
+    method = _method(template, options.deformation)
     subjects: dict[str, list[Jobs]] = defaultdict(list)
     for session in study.sessions:
         subjects[session.subject].append(Jobs.choose(session, models, method))
     if options.dry_run:
-        print(
-            *describe(study),
-            "Sessions:",
-            *(f"  {_summary(jobs)}" for same in subjects.values() for jobs in same),
-            sep="\n",
-        )
+        summaries = (f"  {_summary(jobs)}" for same in subjects.values() for jobs in same)
+        print(*describe(study), "Sessions:", *summaries, sep="\n")
         return True
 
     with launched(options, settings, execution) as runner:

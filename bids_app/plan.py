@@ -97,11 +97,8 @@ def _with_validation(uses: list[Use], seed: int) -> list[Use]:
     def eighth(role: str) -> list[str]:
         paired = {use.session.subject for use in uses if use.role == "pairs" != role}
         subjects = [s for s in _shuffled((use.session for use in uses if use.role == role), seed) if s not in paired]
-        return (
-            subjects[::-1][: min(max(len(subjects) // 8, 1), _MOST_VALIDATION)]
-            if len(subjects) >= _FEWEST_TO_VALIDATE
-            else []
-        )
+        count = min(max(len(subjects) // 8, 1), _MOST_VALIDATION)
+        return subjects[::-1][:count] if len(subjects) >= _FEWEST_TO_VALIDATE else []
 
     sides = eighth("sources"), eighth("targets")
     chosen = eighth("pairs") or ([*sides[0], *sides[1]] if all(sides) else [])
@@ -122,9 +119,8 @@ def _plan_task(task: Task, sessions: list[Session], options: Namespace, few_pair
         if len(paired) - len(held_out) < few_pairs and len(singles) > len(uses):
             uses += singles
     for role, wanted in (("sources", " and ".join(task.sources)), ("targets", task.target)):
-        require(
-            any(use.role in (role, "pairs") for use in uses), f"{task}: no training subject is left to give {wanted}"
-        )
+        given = any(use.role in (role, "pairs") for use in uses)
+        require(given, f"{task}: no training subject is left to give {wanted}")
     return ModelPlan(task, _with_validation(uses, options.random_seed), held_out)
 
 
@@ -142,9 +138,8 @@ def _plan_template(
 
 def plan_training(sessions: list[Session], options: Namespace, settings: Settings) -> list[ModelPlan]:
     automatic = not (options.synthesize or options.register)
-    tasks = (
-        automatic_tasks(sessions) if automatic else [Task(*task) for task in dict.fromkeys(options.synthesize or ())]
-    )
+    asked = [Task(*task) for task in dict.fromkeys(options.synthesize or ())]
+    tasks = automatic_tasks(sessions) if automatic else asked
     plans = [_plan_task(task, sessions, options, settings.synthesis.few_pairs) for task in tasks]
     contrasts = ["T1w", "T2w"] if automatic else [options.register] if options.register else []
     templates = [

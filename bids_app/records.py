@@ -48,19 +48,14 @@ class Record:
             return not isinstance(value, float) or isfinite(value)
 
         scores = [{name: value if defined(value) else None for name, value in row.items()} for row in self.scores]
-        write_json(
-            _folder(output_dir) / f"{self.name}.json",
-            {"format_version": FORMAT_VERSION} | asdict(self) | {"scores": scores},
-        )
+        content = {"format_version": FORMAT_VERSION} | asdict(self) | {"scores": scores}
+        write_json(_folder(output_dir) / f"{self.name}.json", content)
 
     def is_current(self, stamp: str, output_dir: Path) -> bool:
         """Whether running the session again would change nothing."""
         paths = {output_dir / name: size for name, size in self.files.items()}
-        return (
-            self.stamp == stamp
-            and not self.errors
-            and all(p.exists() and p.stat().st_size == n for p, n in paths.items())
-        )
+        whole = all(path.exists() and path.stat().st_size == size for path, size in paths.items())
+        return whole and self.stamp == stamp and not self.errors
 
 
 def load_records(output_dir: Path, subject: str = "*") -> list[Record]:

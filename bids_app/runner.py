@@ -48,12 +48,8 @@ class Outcome:
 @cache
 def code_digest() -> str:
     """Changes with any of sparsebrain's code, so that nothing cached by other code is reused."""
-    files = (
-        path
-        for package in (interfaces, pipeline, workflows)
-        for path in sorted(Path(package.__path__[0]).rglob("*.py"))
-    )
-    return digest([file_digest(path) for path in files])
+    folders = (Path(package.__path__[0]) for package in (interfaces, pipeline, workflows))
+    return digest([file_digest(path) for folder in folders for path in sorted(folder.rglob("*.py"))])
 
 
 def read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
@@ -62,7 +58,8 @@ def read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{path}: cannot be read as YAML: {' '.join(str(error).split())}") from error
     require(isinstance(content, dict) and "plugin" in content, f"{path}: must name a plugin, as in `plugin: SLURM`")
-    name, arguments = str(content["plugin"]), content.get("plugin_args") or {}
+    name = str(content["plugin"])
+    arguments = content.get("plugin_args") or {}
     require(isinstance(arguments, dict), f"{path}: plugin_args must be a mapping")
     arguments = {key: value for key, value in arguments.items() if value is not None}
     for key in arguments.keys() & _NUMBERS:
@@ -161,9 +158,8 @@ class Runner:
         }
         if self.options.write_graph:
             for workflow in workflows:
-                workflow.write_hierarchical_dotfile(
-                    self.options.output_dir / "logs" / f"{workflow.name}.dot", True, True
-                )
+                path = self.options.output_dir / "logs" / f"{workflow.name}.dot"
+                workflow.write_hierarchical_dotfile(path, colored=True, simple_form=True)
 
         def note(node: Any, status: str) -> None:
             path = Path(node.output_dir()).relative_to(self.folder / parent.name).parts

@@ -34,9 +34,8 @@ def simulate_study(
         for folder in (anat, truth):
             folder.mkdir(parents=True, exist_ok=True)
         for contrast in contrasts:
-            image, labels = head.scan(
-                contrast, voxel_mm, np.random.default_rng([seed, index, 1 + CONTRASTS.index(contrast)])
-            )
+            rng = np.random.default_rng([seed, index, 1 + CONTRASTS.index(contrast)])
+            image, labels = head.scan(contrast, voxel_mm, rng)
             write(anat / f"sub-{subject}_{contrast}.nii.gz", image.holding(image.data.round()))
             write(truth / f"sub-{subject}_desc-{contrast}_dseg.nii.gz", labels)
     write_text(root / "README", _README)

@@ -48,6 +48,18 @@ def _stored(plan: ModelPlan, options: Namespace) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
+def _needs_training(plan: ModelPlan, recipe: str, options: Namespace) -> bool:
+    """A model that another recipe made is replaced only on request."""
+    folder = options.output_dir / "models" / plan.name
+    stored = _stored(plan, options)
+    if stored.get("recipe") == recipe:
+        log.info("%s is up to date", folder)
+        return False
+    may_write = not stored or options.overwrite
+    require(may_write, f"{folder}: was trained on other data or settings; add --overwrite to replace it")
+    return True
+
+
 def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
     uses: dict[str, dict[str, list[Use]]] = defaultdict(lambda: defaultdict(list))
     for use in (use for plan in plans for use in plan.uses):
@@ -56,16 +68,16 @@ def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
     for done, batch in enumerate(batches := list(runner.batches(sorted(uses)))):
         log.info("Preparing scans, batch %d of %d", done + 1, len(batches))
         sessions = [same for subject in batch for same in uses[subject].values()]
+        workflows = [init_preparation_wf(same[0].session, (use.contrasts for use in same)) for same in sessions]
         with runner.locked(f"sub-{subject}" for subject in batch):
-            outcomes |= runner.run(
-                [init_preparation_wf(same[0].session, (use.contrasts for use in same)) for same in sessions]
-            )
+            outcomes |= runner.run(workflows)
     return outcomes
 
 
 def _prepared(use: Use, outcomes: dict[str, Outcome]) -> dict[str, Any] | None:
     """The outputs of the steps that a use needs, or ``None`` if one of them failed."""
-    outputs, (first, *others) = outcomes[use.session.workflow_name].outputs, use.contrasts
+    outputs = outcomes[use.session.workflow_name].outputs
+    first, *others = use.contrasts
     if f"prepare_{first}.extract" not in outputs or any(f"align_{c}_to_{first}" not in outputs for c in others):
         return None
     aligned = [outputs[f"align_{contrast}_to_{first}"] for contrast in others]
@@ -100,12 +112,11 @@ def _native_scans(uses: list[Use], outcomes: dict[str, Outcome], is_template: bo
     for contrast in sorted({contrast for use in uses for contrast in use.contrasts}):
         having = sorted((use for use in uses if contrast in use.contrasts), key=lambda use: use.split != "validation")
         outputs = [outcomes[use.session.workflow_name].outputs for use in having]
+        validating = min(sum(use.split == "validation" for use in having), len(having) - 1)
         scans[contrast] = {
             "in_files": [steps[f"prepare_{contrast}.correct"]["out_file"] for steps in outputs],
             "mask_files": [steps[f"prepare_{contrast}.extract"]["mask_file"] for steps in outputs],
-            "validation": len(having) // 4
-            if is_template
-            else min(sum(use.split == "validation" for use in having), len(having) - 1),
+            "validation": len(having) // 4 if is_template else validating,
         }
     return scans
 
@@ -114,10 +125,8 @@ def _workflow(
     plan: ModelPlan, recipe: str, outcomes: dict[str, Outcome], settings: Settings, checkpoints: Path, run: Execution
 ) -> Workflow | None:
     prepared = [(use, _prepared(use, outcomes)) for use in plan.uses]
-    usable, left_out = (
-        [(u, files) for u, files in prepared if files],
-        [u.session.name for u, files in prepared if not files],
-    )
+    usable = [(u, files) for u, files in prepared if files]
+    left_out = [u.session.name for u, files in prepared if not files]
     if left_out:
         log.warning("%s: training goes on without %s", plan.title, ", ".join(left_out))
     if len(usable) < (1 if plan.task else FEWEST_SUBJECTS):
@@ -127,7 +136,8 @@ def _workflow(
         split: sorted({u.session.subject for u, _ in usable if u.split == split})
         for split in ("training", "validation")
     }
-    name, provenance = f"{plan.name}_{recipe}", {"recipe": recipe, "subjects": subjects, "left_out": left_out}
+    name = f"{plan.name}_{recipe}"
+    provenance = {"recipe": recipe, "subjects": subjects, "left_out": left_out}
     scans = _native_scans([use for use, _ in usable], outcomes, plan.task is None)
     if plan.task:
         sessions = _slicing(usable, settings.synthesis.finest_pixel_mm)
@@ -137,13 +147,13 @@ def _workflow(
         {"in_file": f["in_files"][0], "mask_file": f["mask_file"], "pose": f["pose"], "label": f["label"]}
         for _, f in usable
     ]
-    return init_template_wf(
-        name, plan.uses[0].contrasts[0], brains, scans, settings.registration, settings.prediction, provenance, run
-    )
+    [contrast] = plan.uses[0].contrasts
+    return init_template_wf(name, contrast, brains, scans, settings.registration, settings.prediction, provenance, run)
 
 
 def _train(plans: list[ModelPlan], recipes: dict[str, str], settings: Settings, run: Execution, runner: Runner) -> bool:
-    outcomes, run = _prepare(plans, runner), replace(run, threads=runner.threads())
+    outcomes = _prepare(plans, runner)
+    run = replace(run, threads=runner.threads())
     folders = {plan.name: runner.folder / "checkpoints" / recipes[plan.name] for plan in plans}
     for warning in (warning for outcome in outcomes.values() for warning in outcome.gathered("warnings")):
         log.warning("Warning: %s", warning)
@@ -163,14 +173,13 @@ def _train(plans: list[ModelPlan], recipes: dict[str, str], settings: Settings, 
 def run(options: Namespace) -> bool:
     """Whether every model was trained, from every scan planned for it."""
     require(not options.models, "train always writes into OUT/models; --models is for participant and group")
-    settings, study = load_settings(options.preset, options.config), find_study(options)
-    plans, execution = plan_training(study.sessions, options, settings), choose_execution(options, settings)
-    print(
-        *(describe(study) if options.dry_run else ()),
-        *(line for plan in plans for line in plan.describe()),
-        sep="\n",
-        flush=True,
-    )
+    settings = load_settings(options.preset, options.config)
+    study = find_study(options)
+    plans = plan_training(study.sessions, options, settings)
+    execution = choose_execution(options, settings)
+    if options.dry_run:
+        print(*describe(study), sep="\n")
+    print(*(line for plan in plans for line in plan.describe()), sep="\n", flush=True)
     if options.dry_run:
         return True
 
@@ -179,16 +188,7 @@ def run(options: Namespace) -> bool:
         launched(options, settings, execution) as runner,
         runner.locked(f"model-{name}-{r}" for name, r in recipes.items()),
     ):
-        stored = {plan.name: _stored(plan, options) for plan in plans}
-        stale = [plan for plan in plans if stored[plan.name].get("recipe") != recipes[plan.name]]
-        for plan in plans:
-            folder = options.output_dir / "models" / plan.name
-            if plan not in stale:
-                log.info("%s is up to date", folder)
-            elif stored[plan.name]:
-                require(
-                    options.overwrite, f"{folder}: was trained on other data or settings; add --overwrite to replace it"
-                )
+        stale = [plan for plan in plans if _needs_training(plan, recipes[plan.name], options)]
         if options.analysis_level == "participant":
             unfinished_note(options).touch()
         succeeded = not stale or _train(stale, recipes, settings, execution, runner)

@@ -39,7 +39,9 @@ class _PublishOutputSpec(StepOutputSpec):
 class Publish(Step):
     """Write one derivative and its sidecar, each whole or not at all."""
 
-    input_spec, output_spec, _always_run = _PublishInputSpec, _PublishOutputSpec, True
+    input_spec = _PublishInputSpec
+    output_spec = _PublishOutputSpec
+    _always_run = True
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs = self.inputs
@@ -60,7 +62,9 @@ class _PublishModelInputSpec(StepInputSpec):
 class PublishModel(Step):
     """Copy a model into ``models``, replacing in one step whatever had its name."""
 
-    input_spec, output_spec, _always_run = _PublishModelInputSpec, _PublishOutputSpec, True
+    input_spec = _PublishModelInputSpec
+    output_spec = _PublishOutputSpec
+    _always_run = True
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         return {"published": Model.load(self.inputs.model_file).save(Path(self.inputs.out_dir))}

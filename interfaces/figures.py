@@ -44,7 +44,8 @@ class DrawScan(Step):
     input_spec, output_spec = _DrawScanInputSpec, _FigureOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        image, brain = read(self.inputs.in_file), read_mask(self.inputs.mask_file)
+        image = read(self.inputs.in_file)
+        brain = read_mask(self.inputs.mask_file)
         panels = [
             anatomical("as acquired", read(self.inputs.raw_file).data, brain),
             anatomical("corrected, with mask", image.data, brain, [(brain, RED)]),
@@ -64,11 +65,10 @@ class DrawAlignment(Step):
     input_spec, output_spec = _DrawAlignmentInputSpec, _FigureOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        fixed, brain = read(self.inputs.in_file), read_mask(self.inputs.mask_file)
-        aligned, outlines = (
-            read(self.inputs.aligned_file).data,
-            [(brain, RED), *_tissue_outlines(self.inputs.labels)[1:]],
-        )
+        fixed = read(self.inputs.in_file)
+        brain = read_mask(self.inputs.mask_file)
+        aligned = read(self.inputs.aligned_file).data
+        outlines = [(brain, RED), *_tissue_outlines(self.inputs.labels)[1:]]
         panels = [
             anatomical(f"{name}{note}", data, brain, lines)
             for note, lines in (("", []), (", outlines of fixed", outlines))
@@ -88,7 +88,8 @@ class DrawSynthesis(Step):
     input_spec, output_spec = _DrawSynthesisInputSpec, _FigureOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        source, brain = read(self.inputs.source_file), read_mask(self.inputs.mask_file)
+        source = read(self.inputs.source_file)
+        brain = read_mask(self.inputs.mask_file)
         images = (read(path).data for path in (self.inputs.in_file, self.inputs.real_file) if path)
         made, *real = (image / image[brain].mean() for image in images)
         window = anatomical("", (real or [made])[0], brain).limits
@@ -115,8 +116,10 @@ class DrawRegistration(Step):
     input_spec, output_spec = _DrawRegistrationInputSpec, _FigureOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        model, field = Model.load(self.inputs.model_file), read_field(self.inputs.to_template)
-        template, warped = model.template, read(self.inputs.warped_file).data
+        model = Model.load(self.inputs.model_file)
+        field = read_field(self.inputs.to_template)
+        template = model.template
+        warped = read(self.inputs.warped_file).data
         brain, tissues = brain_of(template), model.arrays["tissues"]
         cells = np.sin((field.positions() + field.data) * (np.pi / _GRID_MM) + 0.5) > 0
         expansion = np.log2(read(self.inputs.jacobian_file).data.clip(1e-3)) * brain

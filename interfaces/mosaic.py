@@ -43,7 +43,8 @@ def _cut(data: np.ndarray, axis: int, index: int, size: tuple[int, int]) -> np.n
 
 
 def _tile(panel: Panel, box: tuple[slice, ...], axis: int, index: int, size: tuple[int, int]) -> np.ndarray:
-    values, stops = _cut(panel.data[box], axis, index, size), np.linspace(*panel.limits, len(panel.colours))
+    values = _cut(panel.data[box], axis, index, size)
+    stops = np.linspace(*panel.limits, len(panel.colours))
     pixels = np.stack([np.interp(values, stops, channel) for channel in zip(*panel.colours, strict=True)], axis=2)
     for mask, colour in panel.outlines:
         inside = _cut(mask[box], axis, index, size) > 0.5
@@ -54,7 +55,8 @@ def _tile(panel: Panel, box: tuple[slice, ...], axis: int, index: int, size: tup
 def draw(path: Path, panels: Sequence[Panel], brain: Volume) -> Path:
     """Axial, coronal and sagittal cuts through the ``brain`` mask, with the subject's left on the left."""
     box = bounding_box(brain.data, np.ceil(_MARGIN_MM / brain.spacing))
-    shape, rows = brain.data[box].shape, [np.zeros((_TITLE_HEIGHT, _WIDTH * len(panels), 3), np.uint8)]
+    shape = brain.data[box].shape
+    rows = [np.zeros((_TITLE_HEIGHT, _WIDTH * len(panels), 3), np.uint8)]
     for axis, depth in ((2, 0.58), (1, 0.48), (0, 0.56))[: 1 if brain.is_slice else 3]:
         across, up = np.delete(brain.spacing * shape, axis)
         size = (_WIDTH, max(round(_WIDTH * up / across), 1))

@@ -36,9 +36,8 @@ class LearnReference(Step):
         inputs, apart = self.inputs, self.inputs.validation
         brains = [partial(read_brain, *files) for files in zip(inputs.in_files, inputs.mask_files, strict=True)]
         reference = Reference.learn(brains[apart:], brains[:apart], np.random.default_rng(inputs.seed))
-        return {
-            "out_file": save_arrays(folder / "reference.npz", under(f"reference/{inputs.contrast}", asdict(reference)))
-        }
+        arrays = under(f"reference/{inputs.contrast}", asdict(reference))
+        return {"out_file": save_arrays(folder / "reference.npz", arrays)}
 
 
 class _CheckInputInputSpec(StepInputSpec):
@@ -65,5 +64,5 @@ class CheckInput(Step):
         return {
             "map_file": write(folder / "novelty.nii", ratio, inputs.in_file),
             "scores": [{"novelty": score}],
-            "warnings": [warning] * (score > UNUSUAL),
+            "warnings": [warning] if score > UNUSUAL else [],
         }

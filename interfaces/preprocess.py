@@ -73,7 +73,9 @@ class LocateBrain(Step):
     input_spec, output_spec = _LocateBrainInputSpec, _LocateBrainOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        image, given, contrast = read(self.inputs.in_file), None, self.inputs.contrast
+        image = read(self.inputs.in_file)
+        given = None
+        contrast = self.inputs.contrast
         if self.inputs.mask_file:
             mask = read(self.inputs.mask_file)
             given = mask.holding((mask.data > mask.data.max() * 1e-3).astype(np.float32)).onto(image).data > 0.5
@@ -125,7 +127,8 @@ class CorrectBias(Step):
     input_spec, output_spec = _CorrectBiasInputSpec, _CorrectBiasOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        image, brain = read(self.inputs.in_file), read(self.inputs.region_file).data == BRAIN
+        image = read(self.inputs.in_file)
+        brain = read(self.inputs.region_file).data == BRAIN
         field = log_bias_field(image, brain)
         if field[brain].std() > _NEGLIGIBLE_BIAS:
             image = image.holding(image.data * np.exp(-field))
@@ -148,7 +151,9 @@ class ExtractBrain(Step):
     input_spec, output_spec = _ExtractBrainInputSpec, _ExtractBrainOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        like, image, region = self.inputs.in_file, read(self.inputs.in_file), read(self.inputs.region_file)
+        like = self.inputs.in_file
+        image = read(self.inputs.in_file)
+        region = read(self.inputs.region_file)
         brain, head = region.data == BRAIN, region.data > OUTSIDE
         if not self.inputs.is_final:
             brain = icbm.atlas().outline(image, head, np.array(self.inputs.pose))
@@ -179,7 +184,9 @@ class Coregister(Step):
     input_spec, output_spec = _CoregisterInputSpec, _CoregisterOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        like, fixed, moving = (self.inputs.fixed_file, read(self.inputs.fixed_file), read(self.inputs.moving_file))
+        like = self.inputs.fixed_file
+        fixed = read(self.inputs.fixed_file)
+        moving = read(self.inputs.moving_file)
         require(fixed.is_slice == moving.is_slice, "a single slice cannot be aligned with a volume")
         brain = read_mask(self.inputs.fixed_mask)
         matrix = coregister(fixed, brain, moving, read_mask(self.inputs.moving_mask))
@@ -191,5 +198,5 @@ class Coregister(Step):
             "coverage_file": write(folder / "coverage.nii", aligned.holding(covered), like),
             "transform_file": write_matrix(folder / "rigid.txt", matrix),
             "matrix": matrix.tolist(),
-            "warnings": [f"it covers only {share:.0%} of the other scan's brain"] * bool(share < _LEAST_COVERAGE),
+            "warnings": [f"it covers only {share:.0%} of the other scan's brain"] if share < _LEAST_COVERAGE else [],
         }

@@ -81,13 +81,15 @@ class Register(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, model = self.inputs, Model.load(self.inputs.model_file)
         require(inputs.method == "optimize" or model.about["stages"], f"{inputs.model_file}: has no predictor")
-        settings, subject = model.settings("registration"), placed_subject(inputs, model.template)
+        settings = model.settings("registration")
+        subject = placed_subject(inputs, model.template)
         registration = registration_on(inputs.device, model.template, settings)
         space, scan = registration.space, read(inputs.in_file)
         cascade = Cascade(space, model.settings("prediction"), model.stages(space.xp))
         mapped = map_subject(space, subject, find_momentum(registration, cascade, subject, inputs.method))
         fields = with_affine(mapped.field, subject.affine, scan)
         momentum = space.momentum_grid.holding(mapped.momentum[0] if space.scalar else mapped.momentum)
+        warning = f"its deformation was stopped at {mapped.share:.0%} to avoid a fold"
         return {
             "to_template": write_field(folder / "to_template.nii", fields.to_template),
             "to_subject": write_field(folder / "to_subject.nii", fields.to_subject, inputs.in_file),
@@ -103,7 +105,7 @@ class Register(Step):
                 "Affine": subject.affine.tolist(),
             },
             "measures": mapped.scores | {"inverse_error": fields.round_trip(brain_of(model.template))},
-            "warnings": [f"its deformation was stopped at {mapped.share:.0%} to avoid a fold"] * (mapped.share < 1),
+            "warnings": [warning] if mapped.share < 1 else [],
         }
 
 
@@ -124,7 +126,8 @@ class ProjectPriors(Step):
     input_spec, output_spec = _ProjectPriorsInputSpec, _ProjectPriorsOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        model, reference = Model.load(self.inputs.model_file), read(self.inputs.reference_file)
+        model = Model.load(self.inputs.model_file)
+        reference = read(self.inputs.reference_file)
         points = transform_points(np.array(self.inputs.matrix or np.eye(4)), reference.positions())
         points = transform_points(
             np.linalg.inv(model.template.affine), follow(read_field(self.inputs.to_subject), points)

@@ -41,7 +41,9 @@ class ScoreImage(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs = self.inputs
-        real, made, brain = read(inputs.real_file).data, read(inputs.in_file).data, read_mask(inputs.mask_file)
+        real = read(inputs.real_file).data
+        made = read(inputs.in_file).data
+        brain = read_mask(inputs.mask_file)
         scores = image_scores(real, made, brain)
         scores["psnr_acquired"] = image_scores(real, made, brain & (real > 0))["psnr"]
         if inputs.real_labels and inputs.labels:
@@ -64,7 +66,8 @@ class ScoreRegistration(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         scores = dict(self.inputs.measures)
         if self.inputs.labels:
-            model, labels = Model.load(self.inputs.model_file), read(self.inputs.labels)
+            model = Model.load(self.inputs.model_file)
+            labels = read(self.inputs.labels)
             if labels.is_slice:  # A 2D field says nothing of height, so the slice is laid in the template's plane.
                 labels = type(labels)(labels.data, labels.affine * [[1], [1], [0], [1]] + np.diag([0, 0, 1, 0]))
             classes = labels.holding(one_hot(labels.data))

@@ -47,7 +47,8 @@ def _aligned(inputs: Any, whole_head: bool) -> tuple[list[Volume], list[float], 
     labels = region.data * (region.data >= (HEAD if whole_head else BRAIN))
     for path in inputs.coverage_files or ():
         labels *= read_mask(path)
-    images, brain = [read(path) for path in inputs.in_files], labels == BRAIN
+    images = [read(path) for path in inputs.in_files]
+    brain = labels == BRAIN
     for path, image in zip(inputs.in_files, images, strict=True):
         require(image.same_grid(region), f"{path}: is not on the grid of {inputs.region_file}")
         require(image.data[brain].any(), "the scans have no brain in common")
@@ -73,7 +74,8 @@ class SliceSession(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         images, means, region = _aligned(self.inputs, self.inputs.whole_head)
-        sliced, path = slice_stack(images, region, self.inputs.pixel_mm), folder / "stack.npy"
+        sliced = slice_stack(images, region, self.inputs.pixel_mm)
+        path = folder / "stack.npy"
         np.save(path, to_stack(sliced.data))
         facts = {name: getattr(self.inputs, name) for name in ("pixel_mm", "whole_head", "role", "split")}
         return {"stack": {"file": str(path), "affine": sliced.affine.tolist(), "means": means, **facts}}
@@ -110,7 +112,9 @@ class TrainSynthesis(Step):
         return Cohort(**roles)
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        inputs, training, validation = self.inputs, self._cohort("training"), self._cohort("validation")
+        inputs = self.inputs
+        training = self._cohort("training")
+        validation = self._cohort("validation")
         require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
         store = FolderStore(Path(inputs.checkpoint_dir or folder / "checkpoints"))
         run = Run(inputs.seed, inputs.device, store, lambda message: report_progress(self._labelled(message)))
@@ -158,7 +162,8 @@ class Synthesize(Step):
     input_spec, output_spec = _SynthesizeInputSpec, _SynthesizeOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        model, like = Model.load(self.inputs.model_file), self.inputs.in_files[0]
+        model = Model.load(self.inputs.model_file)
+        like = self.inputs.in_files[0]
         about = model.about
         require(len(self.inputs.in_files) == len(about["sources"]), f"the model needs {' and '.join(about['sources'])}")
         images, _, region = _aligned(self.inputs, about["whole_head"] and not any(self.inputs.stripped or ()))

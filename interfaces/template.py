@@ -61,11 +61,8 @@ class StartTemplate(Step):
         grids = [subject.image.holding(np.broadcast_to(0, subject.image.shape)) for subject in self._subjects()]
         require(len({grid.is_slice for grid in grids}) == 1, "a template cannot mix single slices and volumes")
         spacing = self.inputs.settings.template_mm or natural_spacing(grids)
-        return {
-            "template_file": write(
-                folder / "template.nii", first_template(self._subjects(), spacing, grids[0].is_slice)
-            )
-        }
+        template = first_template(self._subjects(), spacing, grids[0].is_slice)
+        return {"template_file": write(folder / "template.nii", template)}
 
 
 class _MatchTemplateInputSpec(BrainInputSpec):
@@ -137,8 +134,10 @@ class UpdateTemplate(Step):
     input_spec, output_spec = _MatchesInputSpec, _TemplateOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        template, matches = read(self.inputs.template_file), _Matches(self.inputs.match_files)
-        mean, stretch = (template.holding(matches.means["warped"]), mean_stretch(list(matches.affines.values())))
+        template = read(self.inputs.template_file)
+        matches = _Matches(self.inputs.match_files)
+        mean = template.holding(matches.means["warped"])
+        stretch = mean_stretch(list(matches.affines.values()))
         updated = recentre(Space(template, self.inputs.settings), mean, matches.means["momentum"], stretch)
         report_progress(f"{self.inputs.label or 'template'}: averaged {len(matches.affines)} subjects")
         return {"template_file": write(folder / "template.nii", updated)}
@@ -180,8 +179,12 @@ class TrainPredictor(Step):
         return float(np.linalg.norm(field.data, axis=0)[brain_of(template)].mean())
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        inputs, template, matches = (self.inputs, read(self.inputs.template_file), _Matches(self.inputs.match_files))
-        rng, count, warnings = np.random.default_rng(inputs.seed), len(matches.affines), matches.failures
+        inputs = self.inputs
+        template = read(self.inputs.template_file)
+        matches = _Matches(self.inputs.match_files)
+        rng = np.random.default_rng(inputs.seed)
+        count = len(matches.affines)
+        warnings = matches.failures
         arrays = {"template": template.data, "affine": template.affine, "tissues": matches.means["tissues"]}
         learnable = count >= inputs.prediction.fewest_subjects
         if learnable:

@@ -64,7 +64,9 @@ class Reference:
         rng: np.random.Generator,
     ) -> Self:
         """The usual residual comes from ``validation`` if there is any; its spread from all the scans."""
-        training, validation, samples = training[:_MOST_SCANS], validation[:_MOST_SCANS], []
+        training = training[:_MOST_SCANS]
+        validation = validation[:_MOST_SCANS]
+        samples = []
         for load in training:
             deviations, inside = _prepared(*load())
             patches = Patches(inside, _PATCH, 1)

@@ -63,7 +63,8 @@ def resize(field: Array, shape: Sequence[int]) -> Array:
     """Resample the last axes to ``shape``, smoothing those that shrink."""
     matrices = []
     for size, new_size in zip(field.shape[-len(shape) :], shape, strict=True):
-        matrix, blur = spline(size, new_size), gaussian(size, antialiasing(size / new_size))
+        matrix = spline(size, new_size)
+        blur = gaussian(size, antialiasing(size / new_size))
         matrices.append(matrix if blur is None or matrix is None else matrix @ blur)
     return apply(field, matrices)
 

@@ -135,13 +135,8 @@ def test_a_left_right_conflict_is_reported_and_the_sform_wins(tmp_path):
 def test_voxels_that_are_negative_or_not_finite_become_zero(tmp_path):
     data = DATA.copy()
     data[0, 0, :4] = np.nan, np.inf, -np.inf, -5
-    assert list(read(conform(nib.Nifti1Image(data, AFFINE), tmp_path).out_file).data[0, 0, :5]) == [
-        0,
-        0,
-        0,
-        0,
-        DATA[0, 0, 4],
-    ]
+    conformed = read(conform(nib.Nifti1Image(data, AFFINE), tmp_path).out_file)
+    assert list(conformed.data[0, 0, :5]) == [0, 0, 0, 0, DATA[0, 0, 4]]
 
 
 @pytest.mark.parametrize(

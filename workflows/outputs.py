@@ -27,7 +27,8 @@ def add_tissues(
         Segment, f"segment_{name}", Needs(mem_gb=1), label=f"{grid.stem} ({name})", **choices, **inputs
     )
     if sidecar is not None:
-        folder, sidecar = run.anat_folder(grid), sidecar | {"Segmenter": run.segmenter}
+        folder = run.anat_folder(grid)
+        sidecar = sidecar | {"Segmenter": run.segmenter}
         workflow.publish(tissues.labels_file, folder / f"{grid.stem}_desc-{name}_dseg.nii.gz", sidecar)
         for tissue in TISSUES:
             workflow.publish(

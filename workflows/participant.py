@@ -1,5 +1,7 @@
 """Everything that `participant` does for one session."""
 
+from pathlib import Path
+
 from ..interfaces.figures import DrawAlignment, DrawScan
 from ..interfaces.models import Model
 from ..interfaces.novelty import CheckInput
@@ -24,7 +26,8 @@ class _SessionBuilder:
         self.scans, self.aligned = prepared.scans, prepared.aligned
 
     def synthesis(self, task: Task, model: Model) -> Outputs:
-        first, others = (self.scans[task.sources[0]], [self.aligned[c, task.sources[0]] for c in task.sources[1:]])
+        first = self.scans[task.sources[0]]
+        others = [self.aligned[c, task.sources[0]] for c in task.sources[1:]]
         return self.workflow.nest(
             init_synthesis_wf(self.session, model, self.run),
             sources=[first.image, *(other.out_file for other in others)],
@@ -47,8 +50,14 @@ class _SessionBuilder:
 
     def scan(self, contrast: str, model: Model, priors: Port | None) -> Port:
         """Write, check, segment and draw a real scan; give its tissue labels."""
-        workflow, scan, prepared = self.workflow, self.session.scans[contrast], self.scans[contrast]
-        folder, sidecar = self.run.anat_folder(scan), {"Sources": [self.run.source_uri(scan)]}
+        workflow = self.workflow
+        scan = self.session.scans[contrast]
+        prepared = self.scans[contrast]
+
+        def named(ending: str) -> Path:
+            return self.run.anat_folder(scan) / f"{scan.stem}_desc-{ending}.nii.gz"
+
+        sidecar = {"Sources": [self.run.source_uri(scan)]}
         brain = {"in_file": prepared.image, "mask_file": prepared.mask}
         row = {"job": "input", "task": contrast, "model": model.hash, "split": model.split_of(self.session.subject)}
         known = {"model_file": str(model.path), "fingerprint": model.hash, "context": row, "label": scan.path.name}
@@ -59,21 +68,18 @@ class _SessionBuilder:
         figure = workflow.step(
             DrawScan, f"draw_{contrast}", raw_file=prepared.conformed, novelty_file=novelty, labels=labels, **brain
         )
-        workflow.publish(
-            prepared.image, folder / f"{scan.stem}_desc-preproc_{contrast}.nii.gz", sidecar, stripped=prepared.stripped
-        )
-        workflow.publish(
-            prepared.mask, folder / f"{scan.stem}_desc-{contrast}_mask.nii.gz", sidecar | {"Type": "Brain"}
-        )
-        workflow.publish(
-            novelty, folder / f"{scan.stem}_desc-{contrast}_novelty.nii.gz", sidecar | {"ModelHash": model.hash}
-        )
+        workflow.publish(prepared.image, named(f"preproc_{contrast}"), sidecar, stripped=prepared.stripped)
+        workflow.publish(prepared.mask, named(f"{contrast}_mask"), sidecar | {"Type": "Brain"})
+        workflow.publish(novelty, named(f"{contrast}_novelty"), sidecar | {"ModelHash": model.hash})
         workflow.publish(figure.out_file, figure_path(self.session, contrast, self.run))
         return labels
 
     def alignment(self, moving: str, fixed: str, labels: Port) -> None:
-        workflow, scan, aligned = self.workflow, self.session.scans[moving], self.aligned[moving, fixed]
-        folder, reference = self.run.anat_folder(scan), self.run.source_uri(self.session.scans[fixed])
+        workflow = self.workflow
+        scan = self.session.scans[moving]
+        aligned = self.aligned[moving, fixed]
+        folder = self.run.anat_folder(scan)
+        reference = self.run.source_uri(self.session.scans[fixed])
         sidecar = {"Sources": [self.run.source_uri(scan)], "SpatialReference": reference}
         shown = {"in_file": self.scans[fixed].image, "mask_file": self.scans[fixed].mask, "labels": labels}
         figure = workflow.step(DrawAlignment, f"draw_{moving}_on_{fixed}", aligned_file=aligned.out_file, **shown)
@@ -83,7 +89,8 @@ class _SessionBuilder:
         workflow.publish(figure.out_file, figure_path(self.session, f"{moving}AlignedTo{fixed}", self.run))
 
     def evaluation(self, task: Task, made: Outputs, source_labels: Port, priors: Port | None) -> Port:
-        first, real = self.scans[task.sources[0]], self.aligned.get((task.target, task.sources[0]))
+        first = self.scans[task.sources[0]]
+        real = self.aligned.get((task.target, task.sources[0]))
         return self.workflow.nest(
             init_evaluation_wf(self.session, self.jobs.syntheses[task], self.run),
             image=made.image,
@@ -116,7 +123,9 @@ class _SessionBuilder:
 
 def init_session_wf(jobs: Jobs, run: Execution) -> Workflow:
     """Prepare a session's scans, synthesize, register, segment, score and draw."""
-    build, template, anchor = _SessionBuilder(jobs, run), jobs.template, jobs.anchor
+    build = _SessionBuilder(jobs, run)
+    template = jobs.template
+    anchor = jobs.anchor
     made = {task: build.synthesis(task, model) for task, model in jobs.syntheses.items()}
     priors: dict[str, Port] = {}
     if template and anchor:
@@ -130,8 +139,6 @@ def init_session_wf(jobs: Jobs, run: Execution) -> Workflow:
     made_labels = {t: build.evaluation(t, made[t], labels[t.sources[0]], priors.get(t.sources[0])) for t in made}
     if template and anchor:
         build.registration_scores(template, registered, made_labels[jobs.stand_in] if jobs.stand_in else labels[anchor])
-    build.workflow.__postdesc__ = (
-        "Contrasts of one session were aligned rigidly by mutual information. " * bool(build.aligned)
-        + f"Tissues were segmented with {SEGMENTERS[run.segmenter]}."
-    )
+    alignment = "Contrasts of one session were aligned rigidly by mutual information. " if build.aligned else ""
+    build.workflow.__postdesc__ = f"{alignment}Tissues were segmented with {SEGMENTERS[run.segmenter]}."
     return build.workflow

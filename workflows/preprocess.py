@@ -15,7 +15,8 @@ def init_scan_wf(scan: Scan) -> Workflow:
 
     Outputs: ``conformed``, ``image``, ``mask``, ``region``, ``pose`` and ``stripped``.
     """
-    workflow, label = Workflow(f"prepare_{scan.contrast}"), scan.path.name
+    workflow = Workflow(f"prepare_{scan.contrast}")
+    label = scan.path.name
     workflow.__desc__ = (
         "Each scan was corrected for its bias field with N4 [Tustison 2010]. Unless it was skull-stripped or "
         "came with a mask, its brain was outlined by deforming the ICBM152 tissue maps [Fonov 2011] onto it. "

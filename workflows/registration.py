@@ -24,16 +24,17 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
     Inputs: ``image``, ``mask``, ``pose`` and ``stripped``. Outputs: ``to_template``, ``to_subject`` and ``measures``.
     """
     assert jobs.template and jobs.anchor
-    workflow, model, scan = Workflow("register"), jobs.template, jobs.session.scans[jobs.anchor]
-    contrast, stem = model.about["contrast"], run.anat_folder(scan) / scan.stem
+    workflow = Workflow("register")
+    model = jobs.template
+    scan = jobs.session.scans[jobs.anchor]
+    contrast = model.about["contrast"]
+    stem = run.anat_folder(scan) / scan.stem
     workflow.__desc__ = (
         f"An unbiased {contrast} template of {model.about['scans']} subjects was built by LDDMM geodesic shooting "
         f"[Miller 2006]. After affine alignment, each subject's initial momentum was {_METHODS[jobs.method]}. "
     )
-    given, template = (
-        workflow.inputnode("image", "mask", "pose", "stripped"),
-        {"model_file": str(model.path), "fingerprint": model.hash},
-    )
+    given = workflow.inputnode("image", "mask", "pose", "stripped")
+    template = {"model_file": str(model.path), "fingerprint": model.hash}
     brain = {"in_file": given.image, "mask_file": given.mask, "pose": given.pose, "label": scan.path.name}
     found = workflow.step(
         Register, "register", Needs(run.threads, 2), method=jobs.method, device=run.device, **brain, **template

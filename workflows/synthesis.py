@@ -14,7 +14,8 @@ from .wiring import Needs, Workflow
 
 def _describe(model: Model) -> str:
     task, sessions = task_of(model), model.about["sessions"]
-    singles, layers = sessions["sources"] + sessions["targets"], len(model.settings("synthesis").filters)
+    singles = sessions["sources"] + sessions["targets"]
+    layers = len(model.settings("synthesis").filters)
     return (
         f"{task.target} was synthesized from {' and '.join(task.sources)} by a {layers}-layer "
         f"convolutional sparse coding network (TransCSCN [Huang 2022]), trained on {sessions['pairs']} paired"
@@ -29,7 +30,8 @@ def init_synthesis_wf(session: Session, model: Model, run: Execution) -> Workflo
     Outputs: ``image``, ``lookup`` and ``stripped``.
     """
     task = task_of(model)
-    workflow, first = Workflow(f"make_{task.name}"), session.scans[task.sources[0]]
+    workflow = Workflow(f"make_{task.name}")
+    first = session.scans[task.sources[0]]
     workflow.__desc__ = _describe(model)
     given = workflow.inputnode("sources", "coverages", "stripped", "region")
     path = run.anat_folder(first) / f"{first.stem}_desc-synthFrom{''.join(task.sources)}_{task.target}.nii.gz"
@@ -69,7 +71,8 @@ def init_evaluation_wf(session: Session, model: Model, run: Execution) -> Workfl
     ``mask`` and ``priors``. Output: ``labels``.
     """
     task = task_of(model)
-    workflow, first = Workflow(f"judge_{task.name}"), session.scans[task.sources[0]]
+    workflow = Workflow(f"judge_{task.name}")
+    first = session.scans[task.sources[0]]
     given = workflow.inputnode("image", "lookup", "source", "source_labels", "real", "mask", "priors")
     sidecar = {
         "Synthetic": True,

@@ -77,7 +77,8 @@ def init_template_wf(
     Each of ``brains`` holds the ``in_file``, ``mask_file``, ``pose`` and ``label`` of one subject. Every
     subject is a node of its own in every round.
     """
-    workflow, each = Workflow(name), {field: [brain[field] for brain in brains] for field in brains[0]}
+    workflow = Workflow(name)
+    each = {field: [brain[field] for brain in brains] for field in brains[0]}
     cohort = {"in_files": each["in_file"], "mask_files": each["mask_file"], "poses": each["pose"], "settings": settings}
     template = workflow.step(StartTemplate, "start", **cohort).template_file
 

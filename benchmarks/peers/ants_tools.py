@@ -17,7 +17,8 @@ method, data = sys.argv[1], dict(np.load(sys.argv[2]))
 results, seconds = [], []
 for array in data["images"]:
     spacing = tuple(data["spacing"][: array.ndim].tolist())
-    image, start = ants.from_numpy(array, spacing=spacing), time.perf_counter()
+    image = ants.from_numpy(array, spacing=spacing)
+    start = time.perf_counter()
     if method == "atropos":
         result = ants.atropos(
             image, image.new_image_like((array > 0).astype("f")), i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]"

@@ -35,6 +35,7 @@ class Forest:
         self.trees.fit(np.concatenate(inputs), np.concatenate(outputs))
 
     def __call__(self, source: Volume) -> Volume:
-        voxels, made = np.argwhere(source.data > 0), np.zeros_like(source.data)
+        voxels = np.argwhere(source.data > 0)
+        made = np.zeros_like(source.data)
         made[*voxels.T] = self.trees.predict(features(source, voxels))
         return source.holding(made)

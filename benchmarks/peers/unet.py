@@ -48,9 +48,13 @@ def tensor(array: np.ndarray) -> torch.Tensor:
 def main(data_path: str, seconds: str, cores: str, out_path: str) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(int(cores))
-    data, rng, net = (dict(np.load(data_path)), np.random.default_rng(0), UNet().to(memory_format=torch.channels_last))
-    sources, targets = [slabs(v) for v in data["sources"]], data["targets"]
-    centres, optimiser = np.argwhere(data["sources"] > 0), torch.optim.Adam(net.parameters())
+    data = dict(np.load(data_path))
+    rng = np.random.default_rng(0)
+    net = UNet().to(memory_format=torch.channels_last)
+    sources = [slabs(v) for v in data["sources"]]
+    targets = data["targets"]
+    centres = np.argwhere(data["sources"] > 0)
+    optimiser = torch.optim.Adam(net.parameters())
     start = time.perf_counter()
     while (done := (time.perf_counter() - start) / float(seconds)) < 1:
         optimiser.param_groups[0]["lr"] = 1e-3 * (1 + math.cos(math.pi * done))

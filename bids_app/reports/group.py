@@ -18,7 +18,8 @@ _PLOTTED = {"synthesis": ["psnr", "ssim", "dice_gm"], "registration": ["correlat
 
 
 def _job(table: pd.DataFrame, job: str) -> dict[str, Any]:
-    means, groups = headline_means(table, job), table[table.job == job].groupby(COMPARABLE[1:-1])
+    means = headline_means(table, job)
+    groups = table[table.job == job].groupby(COMPARABLE[1:-1])
     return {
         "name": job,
         "means": html_table(means, [*COMPARABLE[1:], "subjects"]) if len(means) else None,
@@ -31,7 +32,8 @@ def _job(table: pd.DataFrame, job: str) -> dict[str, Any]:
 
 def _model(model: Model) -> dict[str, Any]:
     if model.about["kind"] == "synthesis":
-        title, pictures = f"Synthesis {task_of(model)}", [plots.synthesis_model(model)]
+        title = f"Synthesis {task_of(model)}"
+        pictures = [plots.synthesis_model(model)]
     else:
         title = f"Template of {model.about['contrast']}"
         pictures = [plots.template(model), *([plots.atoms(model)] if model.about["stages"] else [])]

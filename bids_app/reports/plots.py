@@ -33,9 +33,8 @@ def _show_tiles(axes: Axes, tiles: np.ndarray, title: str) -> None:
     """Small signed images (count, x, y), eight to a row."""
     tiles = tiles[:_TILES] / (abs(tiles[:_TILES]).max((1, 2), keepdims=True) + 1e-12)
     tiles = np.pad(tiles, [(0, -len(tiles) % 8), (0, 1), (0, 1)], constant_values=np.nan)
-    axes.imshow(
-        np.vstack([np.hstack(list(tiles[row : row + 8])) for row in range(0, len(tiles), 8)]), "RdBu_r", vmin=-1, vmax=1
-    )
+    rows = [np.hstack(list(tiles[first : first + 8])) for first in range(0, len(tiles), 8)]
+    axes.imshow(np.vstack(rows), "RdBu_r", vmin=-1, vmax=1)
     axes.set_title(title, fontsize=10)
     axes.set_axis_off()
 
@@ -60,7 +59,8 @@ def synthesis_model(model: Model) -> str:
 
 def template(model: Model) -> str:
     image = model.template
-    centre, planes = np.argwhere(brain_of(image)).mean(0).astype(int), (2,) if image.is_slice else (2, 1, 0)
+    centre = np.argwhere(brain_of(image)).mean(0).astype(int)
+    planes = (2,) if image.is_slice else (2, 1, 0)
     figure, panels = _panels(len(planes), 3.4)
     for axes, axis in zip(panels, planes, strict=True):
         index = min(centre[axis] + round(8 / image.spacing[axis]), image.shape[axis] - 1)
@@ -72,7 +72,8 @@ def template(model: Model) -> str:
 
 def atoms(model: Model) -> str:
     """The first stage's atoms: their first channel, and in 3D their middle plane."""
-    settings, (figure, panels) = model.settings("prediction"), _panels(2, 2.2)
+    settings = model.settings("prediction")
+    figure, panels = _panels(2, 2.2)
     shape = (settings.patch_2d, settings.patch_2d, 1) if model.template.is_slice else (settings.patch_3d,) * 3
     for axes, name in zip(panels, ("appearance", "momentum"), strict=True):
         bank = model.arrays[f"stage/0/{name}"]

@@ -53,18 +53,12 @@ def _pictures(record: Record) -> list[dict[str, Any]]:
 
 def write_subject_report(output_dir: Path, records: list[Record]) -> Path:
     subject, table = records[0].subject, metrics_table(records)
-    figures, path = output_dir / f"sub-{subject}" / "figures", report_path(output_dir, subject)
-    labels = ["session_id"] * any(record.session for record in records) + [
-        "task",
-        "method",
-        "input",
-        "segmenter",
-        "split",
-    ]
+    figures = output_dir / f"sub-{subject}" / "figures"
+    path = report_path(output_dir, subject)
+    labels = ["session_id", "task", "method", "input", "segmenter", "split"]
     tables = {job: html_table(rows, [c for c in labels if rows[c].notna().any()]) for job, rows in table.groupby("job")}
-    write_text(
-        figures / f"sub-{subject}_desc-summary_text.html", render("summary.html", records=records, tables=tables)
-    )
+    summary = render("summary.html", records=records, tables=tables)
+    write_text(figures / f"sub-{subject}_desc-summary_text.html", summary)
     methods = methods_text(max((record.methods for record in records), key=len))
     write_text(figures / f"sub-{subject}_desc-methods_text.html", render("methods.html", methods=methods))
 

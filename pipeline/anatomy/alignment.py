@@ -28,7 +28,8 @@ def unexplained_variance(predictors: np.ndarray) -> Cost:
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
         values = values - values.mean()
-        fitted, total = (basis @ values) @ basis, float(values @ values) + 1e-9
+        fitted = (basis @ values) @ basis
+        total = float(values @ values) + 1e-9
         explained = float(fitted @ values) / total
         return 1 - explained, (explained * values - fitted) * (2 / total)
 
@@ -82,7 +83,8 @@ def fit_matrix(
     offsets = (points - centre[:, None]).astype(np.float32)
     lever = np.array([*[1 / offsets.std()] * 3, 1])
     homogeneous = np.vstack([offsets, np.ones_like(offsets[:1])])
-    to_voxels, field = np.linalg.solve(image.affine, start @ translation(centre)), image.data[None]
+    to_voxels = np.linalg.solve(image.affine, start @ translation(centre))
+    field = image.data[None]
 
     def allowed(entries: np.ndarray) -> np.ndarray:
         entries = entries * lever
@@ -114,7 +116,8 @@ def coregister(fixed: Volume, fixed_mask: np.ndarray, moving: Volume, moving_mas
     resampling would blur them more than the offset does.
     """
     centres = [image.holding(mask).centroid() for image, mask in ((fixed, fixed_mask), (moving, moving_mask))]
-    starts, points = ([np.eye(4), translation(centres[1] - centres[0])], scatter(fixed.holding(fixed_mask), 60_000))
+    starts = [np.eye(4), translation(centres[1] - centres[0])]
+    points = scatter(fixed.holding(fixed_mask), 60_000)
     brightest = float(np.percentile(moving.data[moving_mask], 99.5))
     for spacing, step in ((8.0, 8), (4.0, 4), (2.0, 1)):
         reference, image = (scan.coarsened(spacing / 2).smoothed_for(spacing) for scan in (fixed, moving))

@@ -51,9 +51,8 @@ class Atlas:
         skull = (1 - abs(depth - _SKULL_MM) / 5).clip(0) * (1 - inside)
         face = (0.5 - (maps.positions()[2] - _SKULL_BASE_MM) / 20).clip(0, 1) * (1 - inside)
         shared = [np.ones_like(depth), grey_part - white_part, (inside - grey_part - white_part).clip(0)]
-        head, stripped = (
-            maps.holding(np.stack(shared + own, dtype=np.float32)) for own in ([skull, face], [1 - inside])
-        )
+        head = maps.holding(np.stack([*shared, skull, face], dtype=np.float32))
+        stripped = maps.holding(np.stack([*shared, 1 - inside], dtype=np.float32))
         return cls(head, stripped, maps.holding(depth))
 
     def within(self, depth_mm: float) -> Volume:
@@ -76,9 +75,8 @@ class Atlas:
             points = scatter(self.within(_REACH_MM), count)
             cost = unexplained_variance(values_at(predictors.smoothed_for(spacing), points))
             blurred = scan.smoothed_for(spacing)
-            fits = sorted(
-                (fit_matrix(blurred, points, cost, start, stiffness, 25) for start in starts), key=lambda f: f[1]
-            )
+            fits = [fit_matrix(blurred, points, cost, start, stiffness, 25) for start in starts]
+            fits.sort(key=lambda fit: fit[1])
             starts = [matrix for matrix, _ in fits[:kept]]
         return starts[0], 1 - fits[0][1]
 

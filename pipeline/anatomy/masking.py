@@ -29,7 +29,10 @@ class Located:
 
 def locate_brain(image: Volume, atlas: Atlas, given: np.ndarray | None = None) -> Located:
     """A stripped scan keeps its own support, and a ``given`` mask is kept; otherwise the brain is a rough one."""
-    head, support, pose, ratio = head_mask(image), image.data > 0, np.eye(4), np.nan
+    head = head_mask(image)
+    support = image.data > 0
+    pose = np.eye(4)
+    ratio = np.nan
     if image.is_slice:
         pose[:3, :3] = image.affine[:3, :3] / image.spacing
         brain = brain_of_slice(image)

@@ -11,7 +11,8 @@ from ..volume import Volume
 def otsu(values: np.ndarray) -> float:
     """The threshold that best splits ``values`` in two."""
     counts, edges = np.histogram(values, 256, (0, np.percentile(values, 99.5)))
-    share, moment = np.cumsum(counts) / counts.sum(), np.cumsum(counts * edges[1:]) / counts.sum()
+    share = np.cumsum(counts) / counts.sum()
+    moment = np.cumsum(counts * edges[1:]) / counts.sum()
     return float(edges[1:][np.argmax((moment[-1] * share - moment) ** 2 / (share * (1 - share) + 1e-9))])
 
 
@@ -52,7 +53,8 @@ def is_stripped(image: Volume, head: np.ndarray) -> bool:
     if np.count_nonzero(image.data) > min(1.08 * np.count_nonzero(head), 0.9 * head.size):
         return False
     coarse = image.coarsened(2.0)
-    inside, heights = image.holding(head.astype(np.float32)).onto(coarse).data > 0.5, coarse.positions()[2]
+    inside = image.holding(head.astype(np.float32)).onto(coarse).data > 0.5
+    heights = coarse.positions()[2]
     depth = ndimage.distance_transform_edt(inside, coarse.spacing)
     band = (depth > 7) & (depth < 15) & (heights > heights[inside].max() - 80)
     dark = coarse.data[band] < 0.35 * np.median(coarse.data[depth > depth.max() / 2])

@@ -66,7 +66,8 @@ class _Brain:
     """Filters on values that are held for the mask's voxels only."""
 
     def __init__(self, inside: np.ndarray, spacing: np.ndarray, bias_fwhm_mm: float) -> None:
-        self.voxels, self.canvas = np.flatnonzero(inside), np.zeros(inside.shape, np.float32)
+        self.voxels = np.flatnonzero(inside)
+        self.canvas = np.zeros(inside.shape, np.float32)
         axes = list(zip(inside.shape, spacing, strict=True))
         near = [np.eye(n) + 0.5 * spacing.min() / s * (np.eye(n, k=1) + np.eye(n, k=-1)) for n, s in axes]
         wide = [separable.gaussian(n, bias_fwhm_mm / 2.355 / s) for n, s in axes]
@@ -100,11 +101,13 @@ def segment(
     Each class is Gaussian in log intensity, under a smooth bias field. The E-step takes the field's
     prior from the neighbours' current probabilities (mean field).
     """
-    settings, order = settings or SegmentationSettings(), DARK_TO_BRIGHT[contrast]
+    settings = settings or SegmentationSettings()
+    order = DARK_TO_BRIGHT[contrast]
     require((image.data[mask] > 0).sum() >= 100, "the brain mask is empty")
     box = bounding_box(mask)
     inside = mask[box]
-    brain, intensities = _Brain(inside, image.spacing, settings.bias_fwhm_mm), image.data[box][inside].clip(0)
+    brain = _Brain(inside, image.spacing, settings.bias_fwhm_mm)
+    intensities = image.data[box][inside].clip(0)
     logs = np.log(intensities / intensities.mean() + np.float32(1e-3))
     # Where fluid is bright, the dark bone at a mask's rim would pass for a tissue, so the rim teaches nothing.
     trusted = brain.interior() if order[-1] == "CSF" else np.ones(len(logs), bool)
@@ -113,7 +116,8 @@ def segment(
     if priors is not None:
         evidence = np.log(priors[:, *box][:, inside][[TISSUES.index(t) for t in order]].clip(0) + np.float32(0.1))
 
-    classes, corrected = _starting_classes(intensities, trusted, order), logs
+    classes = _starting_classes(intensities, trusted, order)
+    corrected = logs
     for _ in range(settings.iterations):
         members = classes * trusted
         sizes = members.sum(1, keepdims=True) + np.float32(1e-6)
@@ -124,9 +128,8 @@ def segment(
         reach = _REACH * precisions**-0.5
         distances = (corrected.clip(means[0] - reach[0], means[2] + reach[2]) - means) ** 2
         agreement = np.stack([brain.neighbours(row) for row in classes])
-        classes = np.stack(
-            _softmax(*(settings.smoothness * agreement + (np.log(precisions) - precisions * distances) / 2 + evidence))
-        )
+        log_likelihoods = (np.log(precisions) - precisions * distances) / 2
+        classes = np.stack(_softmax(*(settings.smoothness * agreement + log_likelihoods + evidence)))
         weights = classes * trusted * precisions
         total = weights.sum(0)
         corrected = logs - brain.smooth_mean(total * logs - means[:, 0] @ weights, total)

@@ -66,7 +66,9 @@ class CodeSolver:
         if penalty != self.penalty:
             codes = self.codes
             dual = (self.state - codes) * (self.penalty / penalty)
-            self.state, self.reflected, self.penalty = codes + dual, codes - dual, penalty
+            self.state = codes + dual
+            self.reflected = codes - dual
+            self.penalty = penalty
         self.filters = filters
         spectra = spectra[tuple(slice(1 if taps == 1 else None) for taps in filters.shape[:2])]  # One tap is flat.
         if filters.shape[2] == 1:  # Sherman-Morrison: the inverse is a division.

@@ -76,7 +76,9 @@ class FilterSolver:
             mean_step = (self.weights.swapaxes(2, 3) / len(codes)) @ conjugate
             self.filters = unit_norm(self.filters + _crop_spectra(mean_step, self.shape, self.filters.shape))
             spectra = filter_spectra(self.filters, self.shape)
-            self.drift, self.spectra, overlap = self.spectra - spectra, spectra, energy
+            self.drift = self.spectra - spectra
+            self.spectra = spectra
+            overlap = energy
         self.conjugate = conjugate
 
 
@@ -96,7 +98,8 @@ def learn_filters(
     """
     coder = CodeSolver(images, filters.shape[3], sparsity, non_negative)
     learner = FilterSolver(images, unit_norm(filters.astype(images.dtype)))
-    penalty, history = starting_penalty(images, filters.shape[3], sparsity), []
+    penalty = starting_penalty(images, filters.shape[3], sparsity)
+    history = []
     for index in range(rounds + 1):
         coder.use(learner.filters, learner.spectra, penalty)
         coder.iterate(code_steps)

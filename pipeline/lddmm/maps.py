@@ -25,7 +25,9 @@ def pull(image: Volume, field: Volume, affine: np.ndarray | None = None) -> Volu
 def _origins(field: Volume, goals: Array, guesses: Array) -> Array:
     """The points that ``field`` moves onto ``goals``, by damped fixed-point steps on those not yet settled."""
     shape, found = goals.shape, guesses.reshape(3, -1)
-    unsettled, goals, points = array_module(goals).arange(found.shape[1]), goals.reshape(3, -1), found
+    unsettled = array_module(goals).arange(found.shape[1])
+    goals = goals.reshape(3, -1)
+    points = found
     for _ in range(30):
         for _ in range(2):
             miss = follow(field, points) - goals
@@ -34,7 +36,9 @@ def _origins(field: Volume, goals: Array, guesses: Array) -> Array:
         far = abs(miss).max(0) > _INVERSE_TOLERANCE_MM
         if not far.any():
             break
-        unsettled, goals, points = unsettled[far], goals[:, far], points[:, far]
+        unsettled = unsettled[far]
+        goals = goals[:, far]
+        points = points[:, far]
     return found.reshape(shape)
 
 

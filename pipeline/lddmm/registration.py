@@ -96,7 +96,8 @@ class Space:
 
     def objective(self, subject: Subject) -> Objective:
         """Mismatch + regularisation · mean(m · K m) + the barrier against folds, as a function of m."""
-        warp, weight = self.warper(subject), self.settings.regularisation / self.grid.data.size
+        warp = self.warper(subject)
+        weight = self.settings.regularisation / self.grid.data.size
 
         def evaluate(momentum: Array) -> tuple[float, Callable[[], Array]]:
             vector = self.as_vector(momentum)

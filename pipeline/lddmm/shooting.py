@@ -116,7 +116,10 @@ class Shooter:
 
     def shoot(self, momentum: Array, time: float = 1.0) -> tuple[Array, Pullback]:
         """Where the nodes end, in voxels of the grid, by the midpoint rule; and the exact adjoint of that."""
-        nodes, momentum, dt, stages = self.identity, momentum * self.spacing, time / self.steps, []
+        nodes = self.identity
+        momentum = momentum * self.spacing
+        dt = time / self.steps
+        stages = []
         for _ in range(self.steps):
             first, from_first = self._velocity(nodes, momentum)
             second, from_second = self._velocity(nodes + dt / 2 * first, momentum)
@@ -128,7 +131,8 @@ class Shooter:
             for from_first, from_second in reversed(stages):
                 by_middle, late = from_second(dt * gradient)
                 by_start, early = from_first(dt / 2 * by_middle)
-                gradient, total = gradient + by_middle + by_start, total + early + late
+                gradient = gradient + by_middle + by_start
+                total = total + early + late
             return total * self.spacing
 
         return nodes, pullback

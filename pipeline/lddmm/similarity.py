@@ -43,7 +43,8 @@ class LocalCorrelation:
     def __init__(self, template: Volume, window_mm: float) -> None:
         widths = (window_mm / template.spacing).clip(3)
         boxes = [separable.box(size, width) for size, width in zip(template.shape, widths, strict=True)]
-        self.template, self.window = template.data, separable.placed(boxes, template.data)
+        self.template = template.data
+        self.window = separable.placed(boxes, template.data)
         self.mean = self._local(self.template)
         self.variance = abs(self._local(self.template**2) - self.mean**2) + _NOISE_VARIANCE
 

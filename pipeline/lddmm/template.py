@@ -95,10 +95,12 @@ def map_subject(space: Space, subject: Subject, momentum: np.ndarray) -> Mapped:
     misses the template, is refused.
     """
     template = space.template.holding(to_numpy(space.template.data))
-    image, brain = subject.image.padded().smoothed_for(template.spacing[0]), brain_of(template)
+    image = subject.image.padded().smoothed_for(template.spacing[0])
+    brain = brain_of(template)
     for share in _SHARES:
         field = template.holding(to_numpy(space.displacement(like(share * momentum, space.template.data)).data))
-        warped, determinant = pull(image, field, subject.affine), jacobian(field)
+        warped = pull(image, field, subject.affine)
+        determinant = jacobian(field)
         folded = int((~(determinant.data[brain | (warped.data > 0)] > _LEAST_JACOBIAN)).sum())
         if not folded:
             break

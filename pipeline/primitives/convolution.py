@@ -44,7 +44,8 @@ def _padded_band(image: Array, top: Scalar, rows: int, size: Pair, origin: Pair,
     for row in range(len(band)):
         y = top + row - origin[0]
         if wrap or 0 <= y < height:
-            source, middle = image[y % height].ravel(), band[row, origin[1] * channels :]
+            source = image[y % height].ravel()
+            middle = band[row, origin[1] * channels :]
             for i in range(len(source)):
                 middle[i] = source[i]
             if wrap:
@@ -61,12 +62,14 @@ def _correlate_fused(images: Array, filters: Array, origin: Pair, wrap: bool, ou
     bands, line = parts(height, _BAND), (width + wide - 1) * channels
     flat_out, flat_filters = out.ravel(), filters.ravel()
     for task in prange(count * bands):
-        item, top = np.int64(task) // bands, np.int64(task) % bands * _BAND
+        item = np.int64(task) // bands
+        top = np.int64(task) % bands * _BAND
         rows = min(_BAND, height - top)
         band = _padded_band(images[item], top, rows, (tall, wide), origin, wrap)
         for row in range(rows):
             starts = ((item * height + top + row) * width * maps, row * line, 0)
-            sizes, filter_steps = (width, maps, tall, wide * channels, maps), (wide * channels * maps, maps)
+            sizes = (width, maps, tall, wide * channels, maps)
+            filter_steps = (wide * channels * maps, maps)
             multiply(flat_out, band, flat_filters, starts, (line, 1, channels), filter_steps, sizes, False, None)
 
 
@@ -146,7 +149,8 @@ def _filter_gradient_fused(images: Array, maps: Array, size: Pair, origin: Pair,
                 for tap in range(tall):
                     at = (np.int64(share) * tall + tap) * span * filters
                     starts = (at, tap * line, (item * height + top) * width * filters)
-                    sizes, map_steps = (span, filters, rows, width, filters), (width * filters, filters)
+                    sizes = (span, filters, rows, width, filters)
+                    map_steps = (width * filters, filters)
                     multiply(flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True, None)
 
 

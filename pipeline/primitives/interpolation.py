@@ -26,22 +26,15 @@ def _axis(position: float, size: int, stride: int) -> tuple[int, np.uint64, Scal
 def _edges(field: Array, at: np.uint64, dx: np.uint64, dy: np.uint64, dz: np.uint64) -> tuple[float, ...]:
     """The cell's four edges along z: each one's start, and its rise."""
     a, b, c, d = field[at], field[at + dy], field[at + dx], field[at + dx + dy]
-    return (
-        a,
-        b,
-        c,
-        d,
-        field[at + dz] - a,
-        field[at + dy + dz] - b,
-        field[at + dx + dz] - c,
-        field[at + dx + dy + dz] - d,
-    )
+    up = at + dz
+    return a, b, c, d, field[up] - a, field[up + dy] - b, field[up + dx] - c, field[up + dx + dy] - d
 
 
 @kernel
 def _sample_fused(fields: Array, points: Array) -> Array:
     channels, nx, ny, nz = fields.shape
-    flat, out = fields.ravel(), np.empty((channels, points.shape[1]), np.float32)
+    flat = fields.ravel()
+    out = np.empty((channels, points.shape[1]), np.float32)
     for channel in range(channels):
         for i in prange(points.shape[1]):
             x, dx, fx, _ = _axis(points[0, i], nx, ny * nz)
@@ -65,7 +58,9 @@ def _slope_fused(fields: Array, points: Array, weights: Array) -> Array:
             z, dz, fz, inside_z = _axis(points[2, i], nz, 1)
             a, b, c, d, da, db, dc, dd = _edges(flat, np.uint64(channel * nx * ny * nz + x + y + z), dx, dy, dz)
             a, b, c, d = a + fz * da, b + fz * db, c + fz * dc, d + fz * dd
-            near, far, weight = da + fy * (db - da), dc + fy * (dd - dc), weights[channel, i]
+            near = da + fy * (db - da)
+            far = dc + fy * (dd - dc)
+            weight = weights[channel, i]
             out[0, i] += weight * inside_x * (c - a + fy * (d - c - b + a))
             out[1, i] += weight * inside_y * (b - a + fx * (d - c - b + a))
             out[2, i] += weight * inside_z * (near + fx * (far - near))
@@ -84,7 +79,9 @@ def _splat_fused(values: Array, points: Array, shape: tuple[int, int, int]) -> A
             x, dx, fx, _ = _axis(points[0, np.uint64(i)], nx, ny * nz)
             y, dy, fy, _ = _axis(points[1, np.uint64(i)], ny, nz)
             z, dz, fz, _ = _axis(points[2, np.uint64(i)], nz, 1)
-            at, gx, gy = np.uint64(x + y + z), np.float32(1) - fx, np.float32(1) - fy
+            at = np.uint64(x + y + z)
+            gx = np.float32(1) - fx
+            gy = np.float32(1) - fy
             for channel in range(channels):
                 value = values[channel, np.uint64(i)]
                 for step, share in ((none, gx * gy), (dy, gx * fy), (dx, fx * gy), (dx + dy, fx * fy)):
@@ -99,7 +96,8 @@ def _corners(points: Array, shape: tuple[int, ...]) -> Iterator[tuple[Array, lis
     for position, size in zip(points, shape, strict=True):
         low = xp.floor(position).clip(0, max(size - 2, 0))
         fraction = (position - low).clip(0, 1)
-        inside, index = (fraction == position - low).astype(points.dtype), low.astype(xp.int64)
+        inside = (fraction == position - low).astype(points.dtype)
+        index = low.astype(xp.int64)
         ends.append([(index, 1 - fraction, -inside), (index + int(size > 1), fraction, inside)])
     for corner in itertools.product(*ends):
         (x, y, z), weights, slopes = zip(*corner, strict=True)
@@ -114,7 +112,8 @@ def _sample(fields: Array, points: Array) -> Array:
 
 @with_cpu_form(_slope_fused)
 def _slope(fields: Array, points: Array, weights: Array) -> Array:
-    flat, out = fields.reshape(len(fields), -1), array_module(points).zeros_like(points)
+    flat = fields.reshape(len(fields), -1)
+    out = array_module(points).zeros_like(points)
     for index, shares, slopes in _corners(points, fields.shape[1:]):
         value = (flat[:, index] * weights).sum(0)
         for axis in range(3):

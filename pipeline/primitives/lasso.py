@@ -12,7 +12,8 @@ _PADDING = 32  # Rows of the small Gram matrix are whole vectors long.
 @njit(cache=True, fastmath=True, error_model="numpy")
 def _descend(gram: Array, size: int, slopes: Array, codes: Array, sparsity: Scalar, enough: float) -> float:
     """Sweep coordinate descent over the first ``size`` unknowns until a sweep gains under ``enough``."""
-    total, width = 0.0, np.uint64((size + _PADDING - 1) // _PADDING * _PADDING)
+    total = 0.0
+    width = np.uint64((size + _PADDING - 1) // _PADDING * _PADDING)
     for _ in range(1000):
         gain = np.float32(0)
         for i in range(size):
@@ -34,9 +35,12 @@ def _descend(gram: Array, size: int, slopes: Array, codes: Array, sparsity: Scal
 def _solve_row(slopes: Array, gram: Array, sparsity: Scalar, tolerance: float, codes: Array) -> None:
     """Grow a working set by the atoms that would gain most, and solve on its small Gram matrix."""
     atoms, size, gained = len(codes), 0, 0.0
-    members, outside = np.empty(atoms, np.int64), np.ones(atoms, np.float32)
-    local_slopes, local_codes = np.zeros(atoms + _PADDING, np.float32), np.zeros(atoms, np.float32)
-    small, stretches = np.zeros((3 * _PADDING, 3 * _PADDING), np.float32), min(_PADDING, atoms)
+    members = np.empty(atoms, np.int64)
+    outside = np.ones(atoms, np.float32)
+    local_slopes = np.zeros(atoms + _PADDING, np.float32)
+    local_codes = np.zeros(atoms, np.float32)
+    small = np.zeros((3 * _PADDING, 3 * _PADDING), np.float32)
+    stretches = min(_PADDING, atoms)
     for _ in range(200):
         if size + stretches > len(small):
             larger = np.zeros((len(small) + 4 * _PADDING, len(small) + 4 * _PADDING), np.float32)

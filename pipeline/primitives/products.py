@@ -39,11 +39,17 @@ def _spans(stack: Array, block: int) -> Array:
 @kernel
 def _products(left: Array, right: Array, out: Array) -> None:
     count, rows, columns = out.shape
-    depth, bands, strips = left.shape[1], parts(rows, _BAND), parts(columns, _STRIP)
-    by_rows, by_columns = _spans(left.reshape(1, rows, depth), ROWS), _spans(right.transpose(0, 2, 1), COLUMNS)
-    flat_out, flat_left, flat_right = out.ravel(), left.ravel(), right.ravel()
+    depth = left.shape[1]
+    bands = parts(rows, _BAND)
+    strips = parts(columns, _STRIP)
+    by_rows = _spans(left.reshape(1, rows, depth), ROWS)
+    by_columns = _spans(right.transpose(0, 2, 1), COLUMNS)
+    flat_out = out.ravel()
+    flat_left = left.ravel()
+    flat_right = right.ravel()
     for task in prange(count * strips * bands):
-        part, row = np.int64(task) // bands, np.int64(task) % bands * _BAND
+        part = np.int64(task) // bands
+        row = np.int64(task) % bands * _BAND
         item, column = part // strips, part % strips * _STRIP
         starts = ((item * rows + row) * columns + column, row * depth, item * depth * columns + column)
         sizes = (min(_BAND, rows - row), min(_STRIP, columns - column), 1, depth, columns)
@@ -69,7 +75,9 @@ def along_axes(field: Array, matrices: Sequence[Array | None]) -> Array:
     for axis, matrix in enumerate(matrices, field.ndim - len(matrices)):
         if matrix is None:
             continue
-        before, size, after = field.shape[:axis], field.shape[axis], field.shape[axis + 1 :]
+        before = field.shape[:axis]
+        size = field.shape[axis]
+        after = field.shape[axis + 1 :]
         if prod(after) == 1:
             field = matmul(field.reshape(-1, size), matrix.T)
         else:

@@ -11,7 +11,8 @@ _SHARES = 16
 @kernel
 def _moments_fused(rows: Array) -> tuple[Array, Array]:
     count, channels = rows.shape
-    sums, squares = np.zeros((_SHARES, channels), np.float32), np.zeros((_SHARES, channels), np.float32)
+    sums = np.zeros((_SHARES, channels), np.float32)
+    squares = np.zeros((_SHARES, channels), np.float32)
     for share in prange(_SHARES):
         first, second = np.zeros(channels, np.float32), np.zeros(channels, np.float32)
         for i in range(share * count // _SHARES, (share + 1) * count // _SHARES):
@@ -47,7 +48,8 @@ def rectify(rows: Array, scale: Array, shift: Array) -> Array:
 @kernel
 def _active_sums_fused(gradient: Array, rows: Array, scale: Array, shift: Array) -> tuple[Array, Array]:
     count, channels = rows.shape
-    sums, products = np.zeros((_SHARES, channels), np.float32), np.zeros((_SHARES, channels), np.float32)
+    sums = np.zeros((_SHARES, channels), np.float32)
+    products = np.zeros((_SHARES, channels), np.float32)
     for share in prange(_SHARES):
         first, second = np.zeros(channels, np.float32), np.zeros(channels, np.float32)
         for i in range(share * count // _SHARES, (share + 1) * count // _SHARES):
@@ -93,7 +95,9 @@ def shrink(values: Array, below: float, above: float) -> Array:
 @kernel
 def _reflect_fused(state: Array, step: Array, below: float, above: float, relaxation: float) -> Array:
     flat, change = state.ravel(), step.ravel()
-    low, high, rate = np.float32(below), np.float32(above), np.float32(relaxation)
+    low = np.float32(below)
+    high = np.float32(above)
+    rate = np.float32(relaxation)
     for i in prange(len(flat)):
         value = flat[i] + rate * (change[i] - min(max(flat[i], low), high))
         flat[i] = value

@@ -33,7 +33,9 @@ class Cascade:
     """Stages that predict a whitened momentum (see `Space.whitened`) in one template's space."""
 
     def __init__(self, space: Space, settings: PredictionSettings, stages: Sequence[Stage] = ()) -> None:
-        self.space, self.settings, self.stages = space, settings, list(stages)
+        self.space = space
+        self.settings = settings
+        self.stages = list(stages)
         flat = space.template.is_slice
         size, stride = (settings.patch_2d, settings.stride_2d) if flat else (settings.patch_3d, settings.stride_3d)
         brain = binary_dilation(brain_of(space.momentum_grid), iterations=2)

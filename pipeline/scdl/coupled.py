@@ -59,22 +59,23 @@ class SemiCoupledSolver:
     def __init__(
         self, appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator
     ) -> None:
-        self.patches, self.settings, self.xp = (appearance, momentum), settings, array_module(appearance)
+        self.patches = (appearance, momentum)
+        self.settings = settings
+        self.xp = array_module(appearance)
         self.sparsities = settings.appearance_sparsity, settings.momentum_sparsity
         atoms = learn_dictionary(appearance, settings.atoms, self.sparsities[0], settings.rounds, rng)
         codes = lasso(appearance, atoms, self.sparsities[0], LEARNING_TOLERANCE)
         predicted = ridge(codes, momentum, settings.mapping_penalty)
         lengths = row_norms(predicted) + 1e-9
-        self.atoms, self.mapping = [atoms, predicted / lengths], self.xp.diag(lengths[:, 0])
+        self.atoms = [atoms, predicted / lengths]
+        self.mapping = self.xp.diag(lengths[:, 0])
         self.codes = [codes, codes * lengths.T]
 
     def _code(self, side: int, pull: Array, stiffness: Array) -> None:
         """A lasso whose quadratic part also has the coupling's linear (``pull``) and square terms."""
         atoms, weight = self.atoms[side], 2 * self.settings.coupling
-        correlations, gram = (
-            matmul(self.patches[side], atoms.T) + weight * pull,
-            matmul(atoms, atoms.T) + weight * stiffness,
-        )
+        correlations = matmul(self.patches[side], atoms.T) + weight * pull
+        gram = matmul(atoms, atoms.T) + weight * stiffness
         self.codes[side] = solve_lasso(correlations, gram, self.sparsities[side], LEARNING_TOLERANCE)
 
     def alternate(self) -> None:

@@ -24,9 +24,12 @@ def apply_network(weights: Weights, sources: Volume, settings: SynthesisSettings
     xp, stack = device_module(device), to_stack(sources.data)
     network = Network({name: xp.asarray(array) for name, array in weights.items()}, settings.strides)
     contrasts = weights["target.0.filters"].shape[2] // (settings.depth * settings.strides[0] ** 2)
-    total, counts = np.zeros((*stack.shape[:3], contrasts), np.float32), np.zeros(len(stack), np.float32)
+    total = np.zeros((*stack.shape[:3], contrasts), np.float32)
+    counts = np.zeros(len(stack), np.float32)
     shares = 1 + settings.context_slices - abs(np.arange(settings.depth) - settings.context_slices)
-    filled, stride, centre = sources.data[-1] > OUTSIDE, settings.total_stride, brain_centre(stack)
+    filled = sources.data[-1] > OUTSIDE
+    stride = settings.total_stride
+    centre = brain_centre(stack)
     slabs = neighbours(np.arange(len(stack)), len(stack), sources.spacing[2], settings)
     for slab in slabs[filled.any((0, 1))[slabs].any(1)]:
         x, y = bounding_box(filled[:, :, slab].any(2), _MARGIN)

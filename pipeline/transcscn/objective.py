@@ -33,7 +33,8 @@ def _structure(
     """From local means: 1 − SSIM's structure factor, and its slopes for ``made``, ``cross`` and ``power``."""
     spread = power - made * made - real * real + floor
     covariance = cross - made * real
-    ratio, share = (covariance + covariance + floor) / spread, weights / spread
+    ratio = (covariance + covariance + floor) / spread
+    share = weights / spread
     return weights - weights * ratio, (share + share) * (real - ratio * made), -(share + share), share * ratio
 
 
@@ -81,7 +82,8 @@ def _mean(values: Array) -> Term:
 
 def _coding_error(network: Network, below: Node, codes: Node, domain: str, layer: int, sparsity: float) -> Node:
     """Eq. 1 for one layer, with the codes' scale, which batch normalisation frees, fitted first."""
-    expanded, wanted = network.expand(codes, domain, layer), below.value
+    expanded = network.expand(codes, domain, layer)
+    wanted = below.value
     scale = float((expanded.value * wanted).sum() / ((expanded.value**2).sum() + 1e-12))
     fit = scalar(regularisers.squared_distance, expanded * scale, Node(wanted))
     return fit * 0.5 + scalar(_mean, codes) * (sparsity * abs(scale))
@@ -96,7 +98,8 @@ def _domain_terms(network: Network, codes: dict[str, Node], layer: int, settings
     samples = {name: pool(node) for name, node in codes.items()}
     if settings.normalisation_weight:
         samples = {name: _on_sphere(network, node, f"{name}.{layer}") for name, node in samples.items()}
-    pair, channels = (samples["projected"], samples["target"]), codes["target"].value.shape[3]
+    pair = (samples["projected"], samples["target"])
+    channels = codes["target"].value.shape[3]
     if settings.normalisation_weight:
         yield scalar(regularisers.squared_distance, *pair) * (settings.normalisation_weight * channels)
     if settings.mmd_weight:
@@ -119,7 +122,8 @@ def loss(network: Network, sources: Array, targets: Array, weights: Array, setti
     if settings.structure_weight:
         terms.append(scalar(partial(structure_error, real=targets, weights=weights), made) * settings.structure_weight)
     if settings.regularised:
-        target, share = [Node(targets), *network.encode(Node(targets), "target")], 1 / len(projected)
+        target = [Node(targets), *network.encode(Node(targets), "target")]
+        share = 1 / len(projected)
         for layer in range(len(projected)):
             codes = {"source": source[layer + 1], "projected": projected[layer], "target": target[layer + 1]}
             terms += [term * share for term in _domain_terms(network, codes, layer, settings)]

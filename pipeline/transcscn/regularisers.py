@@ -24,7 +24,8 @@ def to_sphere(codes: Array, radius: float) -> tuple[Array, Callable[[Array], Arr
     xp = array_module(codes)
     lengths = xp.sqrt((codes * codes).sum(-1, keepdims=True))
     divisor = xp.maximum(lengths / _JUST_UNDER_ONE, radius)
-    scaled, height = codes / divisor, xp.sqrt(1 - (lengths / divisor) ** 2)
+    scaled = codes / divisor
+    height = xp.sqrt(1 - (lengths / divisor) ** 2)
 
     def adjoint(gradient: Array) -> Array:
         inner = gradient[..., :-1] - gradient[..., -1:] * scaled / height
@@ -61,8 +62,10 @@ def choose_kernels(first: Array, second: Array) -> tuple[np.ndarray, np.ndarray]
     The weights maximise the two-sample test's power, MMD over its deviation. That is the direction of
     the non-negative minimiser of ½βᵀQβ − βᵀd, for the kernels' discrepancies d and their covariance Q.
     """
-    first, second = to_numpy(first).astype(float), to_numpy(second).astype(float)
-    distances, signs = _pairwise(np.concatenate([first, second])), _signs(first, second)
+    first = to_numpy(first).astype(float)
+    second = to_numpy(second).astype(float)
+    distances = _pairwise(np.concatenate([first, second]))
+    signs = _signs(first, second)
     bandwidths = (np.median(distances[np.triu_indices_from(distances, 1)]) + 1e-12) * np.array(_BANDWIDTHS)
     witness = np.exp(-distances / bandwidths[:, None, None]) @ signs
     covariance = sum(np.cov(part) / part.shape[1] for part in np.split(witness, [len(first)], axis=1))
@@ -74,7 +77,8 @@ def choose_kernels(first: Array, second: Array) -> tuple[np.ndarray, np.ndarray]
 def mmd(first: Array, second: Array, bandwidths: np.ndarray, weights: np.ndarray) -> Term:
     """The squared maximum mean discrepancy under Σ βᵤ exp(−distance² / bandwidthᵤ) (Eq. 2 and 3)."""
     xp = array_module(first)
-    samples, signs = xp.concatenate([first, second]), _signs(first, second)
+    samples = xp.concatenate([first, second])
+    signs = _signs(first, second)
     widths, shares = (like(values, first)[:, None, None] for values in (bandwidths, weights))
     kernels = shares * xp.exp(-_pairwise(samples) / widths) * xp.outer(signs, signs)
     gradient = _pairwise_adjoint(samples, -(kernels / widths).sum(0))
@@ -110,7 +114,8 @@ def subspace_mismatch(first: Array, second: Array, rank: int = 3) -> Term:
     xp = array_module(first)
     (basis_x, to_first), (basis_y, to_second) = (_singular_vectors(z.astype(float), rank) for z in (first, second))
     cosines = basis_x.T @ basis_y
-    (left, from_left), (right, from_right) = (_singular_vectors(cosines.T, rank), _singular_vectors(cosines, rank))
+    left, from_left = _singular_vectors(cosines.T, rank)
+    right, from_right = _singular_vectors(cosines, rank)
     mismatch = abs(left) - abs(right)
     slope = from_left(2 * mismatch * xp.sign(left)).T - from_right(2 * mismatch * xp.sign(right))
     gradients = to_first(basis_y @ slope.T), to_second(basis_x @ slope)

@@ -76,9 +76,8 @@ def network_input(slabs: np.ndarray, corners: np.ndarray, spacings: np.ndarray) 
     """
     count, depth, height, width, _ = slabs.shape
     pixels = np.indices((height, width, 1), np.float32)[..., 0].transpose(1, 2, 0)
-    corners, scales = (
-        rows.astype(np.float32).reshape(count, 1, 1, 3) for rows in (corners, spacings / _BRAIN_RADIUS_MM)
-    )
+    corners = corners.astype(np.float32).reshape(count, 1, 1, 3)
+    scales = (spacings / _BRAIN_RADIUS_MM).astype(np.float32).reshape(count, 1, 1, 3)
     places = (pixels + corners) * scales * (slabs[:, depth // 2, ..., -1:] > OUTSIDE)
     places[..., 0] = abs(places[..., 0])
     return np.concatenate([as_channels(slabs[..., :-1]), places], axis=3)

@@ -51,7 +51,8 @@ def pretrain(network: Network, sources: Array, targets: Array, settings: Synthes
     codes = {"source": Node(sources), "target": Node(targets)}
     for layer, stride in enumerate(settings.strides):
         for domain, below in codes.items():
-            name, phases = f"{domain}.{layer}.filters", split_phases(below, stride).value
+            name = f"{domain}.{layer}.filters"
+            phases = split_phases(below, stride).value
             centred = phases - phases.mean((0, 1, 2))  # Batch normalisation discards the mean too.
             network.weights[name][...] = learn_filters(
                 centred / (centred.std() + 1e-6),
@@ -128,7 +129,8 @@ def train(
     Resumes from whatever the run's store holds under ``name``.
     """
     run = run or Run()
-    trainer, steps = _Trainer(sources, settings, run), step_count(examples, settings)
+    trainer = _Trainer(sources, settings, run)
+    steps = step_count(examples, settings)
     saved = dict(run.store.load(name) or {})
     curve = saved.pop("curve", np.empty((0, 3))).tolist()
     best = {key.removeprefix("best/"): saved.pop(key) for key in list(saved) if key.startswith("best/")}

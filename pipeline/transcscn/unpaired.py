@@ -65,7 +65,8 @@ def _tissue_levels(examples: Sequence[Example], channel: int, contrast: str) -> 
 
 def _tissue_map(given: dict[str, float], wanted: list[dict[str, float]]) -> Translator:
     """Step 1: send each tissue's intensity in the first image to its intensity in each wanted contrast."""
-    knots, values = list(given.values()), [[levels[tissue] for tissue in given] for levels in wanted]
+    knots = list(given.values())
+    values = [[levels[tissue] for tissue in given] for levels in wanted]
     if list(given) == list(DARK_TO_BRIGHT["FLAIR"]):  # What is far brighter than cortex there is oedema.
         knots.append(_OEDEMA_IN_FLAIR * given["GM"])
         for row, levels in zip(values, wanted, strict=True):
@@ -90,13 +91,19 @@ class _Matcher:
     """Makes one round's pseudo-pairs, each once: they are kept in the run's store."""
 
     def __init__(self, forward: Translator, backward: Translator, run: Run, name: str, brain_only: bool) -> None:
-        self.forward, self.backward, self.run, self.name, self.brain_only = forward, backward, run, name, brain_only
+        self.forward = forward
+        self.backward = backward
+        self.run = run
+        self.name = name
+        self.brain_only = brain_only
 
     def _keep(self, label: str, make: Callable[[], np.ndarray], grid: Example) -> Example:
         return Example(self.run.store.keep(f"{self.name}-{label}", make), grid.affine)
 
     def _register(self, first: Example, second: Example) -> np.ndarray:
-        xp, source, target = device_module(self.run.device), first.volume(), second.volume()
+        xp = device_module(self.run.device)
+        source = first.volume()
+        target = second.volume()
         expected = self.forward(source)
         rough = _brain(source, expected[0]).coarsened(_MATCHING_MM)
         subject = place(rough, _brain(target, target.data[0]), _by_outline(source, target))
@@ -162,7 +169,8 @@ def _pseudo_pairs(
 
     for turn in range(1, settings.matching_rounds + 1):
         blurred = matcher.registered("training", _match(sides.sources, sides.targets, settings.partners, turn - 1))
-        ahead, back = matcher.translated(sides.sources, True), matcher.translated(sides.targets, False)
+        ahead = matcher.translated(sides.sources, True)
+        back = matcher.translated(sides.targets, False)
         examples = _mixture((blurred, 1), (back, 2), (ahead, 1))
         if turn < settings.matching_rounds:
             swapped = [pair.only(sources, *range(sources)) for pair in _mixture((blurred, 1), (ahead, 2), (back, 1))]
