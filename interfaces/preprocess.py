@@ -22,6 +22,7 @@ _THINNEST_MM, _FEWEST_SLICES = 40, 8
 _BIAS_SPACING_MM = 5.0
 _NEGLIGIBLE_BIAS = 0.02
 _LEAST_COVERAGE = 0.9
+_MOST_NEGATIVE = 0.3  # Interpolation leaves a few negative voxels, which become zero. This many are signal.
 
 
 class _ConformInputSpec(StepInputSpec):
@@ -42,6 +43,9 @@ class Conform(Step):
         image, warnings = stored.read(), []
         data = np.nan_to_num(image.data, nan=0, posinf=0, neginf=0).clip(0)
         require(data.any() and data.max() > data[data > 0].min(), f"{path}: the image is constant")
+        middle = image.data[*(slice(size // 3, size - size // 3) for size in image.shape)]
+        mostly_positive = (middle < 0).mean() < _MOST_NEGATIVE
+        require(mostly_positive, f"{path}: much of the brain is negative, as after z-scoring; give the original scan")
         for size, spacing in list(zip(image.shape, image.spacing, strict=True))[: 2 if image.is_slice else 3]:
             require(
                 size >= _FEWEST_SLICES and size * spacing >= _THINNEST_MM,

@@ -146,6 +146,7 @@ def test_voxels_that_are_negative_or_not_finite_become_zero(tmp_path):
         (DATA[..., :6], "slab of 6 slices"),
         (0 * DATA + 3, "constant"),
         (0 * DATA, "constant"),
+        ((DATA - DATA.mean()) / DATA.std(), "z-scoring"),
         (DATA.astype(np.complex64), "complex"),
     ],
 )
