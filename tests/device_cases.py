@@ -19,6 +19,7 @@ from sparsebrain.pipeline.transcscn import (
     train,
     train_unpaired,
 )
+from sparsebrain.pipeline.transcscn.adam import adam_step
 
 TERMS = ("reconstruction", "association", "normalisation", "mmd", "laplacian", "subspace")
 
@@ -54,6 +55,14 @@ def _synthesis(device, size, unpaired=False, **changes):
     else:
         trained = train([example_of([source, target], region, 2.0)], [], 1, settings, Run(device=device))
     return synthesize(trained.weights, [source], region, 2.0, settings, device).data
+
+
+def adam(device, size):
+    bank, *gradients = _arrays(device, *[(3, 3, 16 * size, 16 * size)] * 9)
+    state = {"bank": 0 * bank}
+    for step, gradient in enumerate(gradients, 1):
+        adam_step(state, {"bank": gradient}, 0.1, step, 3)
+    return to_numpy(state["bank"])
 
 
 def training(device, size):
@@ -100,6 +109,7 @@ CASES = (
     coding,
     filter_learning,
     patch_lasso,
+    adam,
     training,
     regularised_training,
     unpaired_training,

@@ -112,13 +112,34 @@ def brains(average_head):
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "seed", "pairs"),
-    [*(("T1w", "T2w", seed, 0) for seed in range(5)), ("T2w", "PDw", 0, 0), ("PDw", "T2w", 0, 0), ("T1w", "T2w", 0, 1)],
+    ("source", "target", "seed", "pairs", "rounds"),
+    [
+        *(("T1w", "T2w", seed, 0, 1) for seed in range(5)),
+        ("T2w", "PDw", 0, 0, 1),
+        ("PDw", "T2w", 0, 0, 1),
+        ("T1w", "T2w", 0, 1, 1),
+        ("T1w", "T2w", 0, 0, 2),
+    ],
 )
-def test_unpaired_training_finds_the_polarity(brains, source, target, seed, pairs):
+def test_unpaired_training_finds_the_polarity(brains, source, target, seed, pairs, rounds):
+    settings = replace(SMALL, matching_rounds=rounds)
     sides = ([example_of([brains[key][0]], brains[key][1], 4.0)] for key in ((0, source), (1, target)))
     paired = [example_of([brains[1, source][0], brains[1, target][0]], brains[1, source][1], 4.0)] * pairs
-    weights = train_unpaired(Cohort(paired, *sides), Cohort(), [source, target], SMALL, Run(seed)).weights
+    weights = train_unpaired(Cohort(paired, *sides), Cohort(), [source, target], settings, Run(seed)).weights
     image, region = brains[2, source]
     made = synthesize(weights, [image], region, 4.0, SMALL)
     assert correlation(made.data, brains[2, target][0].data, region > 0) > 0.6
+
+
+@pytest.mark.parametrize("pairs", [0, 1])
+def test_two_sources_are_learned_from_sessions_with_one_side(brains, pairs):
+    def example(index, *contrasts):
+        return example_of([brains[index, contrast][0] for contrast in contrasts], brains[index, "T1w"][1], 4.0)
+
+    contrasts = ["T1w", "PDw", "T2w"]
+    cohort = Cohort([example(1, *contrasts)] * pairs, [example(0, "T1w", "PDw")], [example(1, "T2w")])
+    trained = train_unpaired(cohort, Cohort(), contrasts, replace(SMALL, unpaired_steps=100), Run())
+    real, region = brains[2, "T2w"]
+    made = synthesize(trained.weights, [brains[2, "T1w"][0], brains[2, "PDw"][0]], region, 4.0, SMALL)
+    assert correlation(made.data, real.data, region > 0) > 0.6
+    assert trained.curve[-1, 0] == (SMALL.steps if pairs else 100)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import expm, expm_frechet
 from scipy.ndimage import gaussian_filter
 
-from ..optimisers import lbfgs
+from ..lbfgs import lbfgs
 from ..primitives.interpolation import sample, slope
 from ..volume import Volume, transform_points, translation
 

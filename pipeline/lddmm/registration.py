@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import separable
 from ..backend import Array, array_module, inner, like
-from ..optimisers import Objective, lbfgs
+from ..lbfgs import Objective, lbfgs
 from ..primitives.interpolation import sample, slope
 from ..primitives.products import along_axes, transposed
 from ..volume import Volume, transform_points

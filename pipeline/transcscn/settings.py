@@ -31,10 +31,12 @@ class SynthesisSettings:
     epochs: int = 0
     batch_size: int = 32
     crop: int = 32
-    learning_rate: float = 0.003
+    learning_rate: float = 0.012
+    basis_interval: int = 20
     augmentation: float = 1.0
 
     few_pairs: int = 6
+    unpaired_steps: int = 800
     matching_rounds: int = 1
     partners: int = 2
 
@@ -44,8 +46,8 @@ class SynthesisSettings:
         require(self.crop % self.total_stride == 0, f"crop must be a multiple of {self.total_stride}")
         require(self.crop >= max(8, 2 * self.total_stride), "crop is too small for these strides")
         require(self.batch_size >= 2, "batch_size starts at 2")
-        positive = "steps learning_rate context_mm finest_pixel_mm projector_penalty matching_rounds partners"
-        for name in positive.split():
+        positive = ("steps", "learning_rate", "context_mm", "finest_pixel_mm", "projector_penalty")
+        for name in (*positive, "unpaired_steps", "matching_rounds", "partners"):
             require(getattr(self, name) > 0, f"{name} must be above 0")
 
     @property

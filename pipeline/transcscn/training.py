@@ -1,7 +1,7 @@
 """Training on aligned examples: layer by layer with ADMM, then as a whole with Adam."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import ceil, cos, isfinite, pi
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from ..backend import Array, device_module, to_numpy
 from ..csc.learning import learn_filters, ridge, unit_norm
 from ..errors import require
-from ..optimisers import adam_step
 from ..store import Progress, Store, silent
+from .adam import adam_step
 from .autodiff import Node, backward, split_phases
 from .network import Network, Weights, initial_weights
 from .objective import image_error, loss
@@ -95,7 +95,7 @@ class _Trainer:
         backward(total)
         schedule = min(step / (0.03 * steps), 1) * (0.505 + 0.495 * cos(pi * step / steps))
         gradients = network.gradients()
-        adam_step(self.state, gradients, self.settings.learning_rate * schedule, step)
+        adam_step(self.state, gradients, self.settings.learning_rate * schedule, step, self.settings.basis_interval)
         self.state |= {name: unit_norm(self.state[name]) for name in gradients if name.endswith(".filters")}
         return float(total.value)
 
@@ -154,8 +154,3 @@ def train(
         checked = f", validation error {error:.4f}" if validation else ""
         run.progress(f"{name}: step {end} of {steps}, loss {mean_loss:.4f}{checked}")
     return Trained(best, np.array(curve))
-
-
-def shortened(settings: SynthesisSettings, share: float) -> SynthesisSettings:
-    """The same settings with a ``share`` of the training time."""
-    return replace(settings, steps=ceil(settings.steps * share), epochs=ceil(settings.epochs * share))

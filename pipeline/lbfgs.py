@@ -1,4 +1,4 @@
-"""Adam for the network, and L-BFGS for registration. Both work on either device."""
+"""L-BFGS with a backtracking line search, on either device. Alignment and registration both minimise with it."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,18 +7,6 @@ from .backend import Array, inner
 
 type Objective = Callable[[Array], tuple[float, Callable[[], Array]]]
 """Gives the value at a point, and a function for the gradient there, which a rejected step never calls."""
-
-
-def adam_step(state: dict[str, Array], gradients: dict[str, Array], rate: float, step: int) -> None:
-    """Update ``state[name]`` for each gradient, in place. The moments live in ``state`` too."""
-    rate *= (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-    for name, gradient in gradients.items():
-        if f"first/{name}" not in state:
-            state[f"first/{name}"], state[f"second/{name}"] = 0 * gradient, 0 * gradient
-        first, second = state[f"first/{name}"], state[f"second/{name}"]
-        first += 0.1 * (gradient - first)
-        second += 0.01 * (gradient * gradient - second)
-        state[name] -= rate * first / (second**0.5 + 1e-9)
 
 
 def _direction(gradient: Array, memory: deque[tuple[Array, Array, float]]) -> Array:
