@@ -131,7 +131,7 @@ def test_unpaired_training_finds_the_polarity(brains, source, target, seed, pair
     assert correlation(made.data, brains[2, target][0].data, region > 0) > 0.6
 
 
-@pytest.mark.parametrize("pairs", [0, 1])
+@pytest.mark.parametrize("pairs", [0, 2])
 def test_two_sources_are_learned_from_sessions_with_one_side(brains, pairs):
     def example(index, *contrasts):
         return example_of([brains[index, contrast][0] for contrast in contrasts], brains[index, "T1w"][1], 4.0)
@@ -142,4 +142,4 @@ def test_two_sources_are_learned_from_sessions_with_one_side(brains, pairs):
     real, region = brains[2, "T2w"]
     made = synthesize(trained.weights, [brains[2, "T1w"][0], brains[2, "PDw"][0]], region, 4.0, SMALL)
     assert correlation(made.data, real.data, region > 0) > 0.6
-    assert trained.curve[-1, 0] == (SMALL.steps if pairs else 100)
+    assert trained.curve[-1, 0] == 100 * max(pairs, 1)

@@ -31,13 +31,18 @@ def _mixture(*groups: Sequence[Example]) -> list[Example]:
     return [example for group in groups for example in list(group) * round(most / len(group))]
 
 
+def _limited(settings: SynthesisSettings, real_pairs: int = 0) -> SynthesisSettings:
+    """Longer training would learn the few pairs by heart, and the flaws of the made-up ones."""
+    return replace(settings, steps=min(settings.steps, settings.unpaired_steps * max(real_pairs, 1)))
+
+
 class _Teacher:
     """Makes the examples for the final network, with helper networks that translate each way."""
 
     def __init__(self, cohort: Cohort, contrasts: Sequence[str], settings: SynthesisSettings, run: Run) -> None:
         self.contrasts, self.run = contrasts, run
         self.inputs = len(contrasts) - 1
-        self.brief = replace(settings, steps=min(settings.steps, settings.unpaired_steps))
+        self.brief = _limited(settings)
         self.pairs = cohort.pairs
         self.sources = cohort.sources or [pair.only(*range(self.inputs)) for pair in cohort.pairs]
         self.targets = cohort.targets or [pair.only(self.inputs) for pair in cohort.pairs]
@@ -51,14 +56,15 @@ class _Teacher:
         swapped = [pair.only(self.inputs, *range(self.inputs)) for pair in _mixture(pairs, ahead)]
         return self._helper(swapped, 1, f"{name}-backward")
 
-    def _examples(self, pairs: Sequence[Example], backward: Translator, name: str) -> list[Example]:
-        back = translated(self.targets, backward, self.run, f"{name}-target", are_sources=False)
-        return _mixture(pairs, back)
+    def _back(self, backward: Translator, name: str) -> list[Example]:
+        return translated(self.targets, backward, self.run, f"{name}-target", are_sources=False)
 
     def with_pairs(self) -> tuple[list[Example], Translator]:
         """The real pairs teach both helpers. Gives the examples, and the forward translation."""
         forward = self._helper(self.pairs, self.inputs, "pairs-forward")
-        return self._examples(self.pairs, self._backward(self.pairs, forward, "pairs"), "pairs"), forward
+        learned = self._backward(self.pairs, forward, "pairs")
+        _, by_tissues = tissue_translators(self.sources, self.targets, self.contrasts)
+        return _mixture(self.pairs, self._back(learned, "pairs"), self._back(by_tissues, "tissues")), forward
 
     def without_pairs(self) -> tuple[list[Example], Translator]:
         """The same, where registered subjects stand in for pairs, and the first round translates by tissues."""
@@ -66,7 +72,7 @@ class _Teacher:
         for turn in range(self.brief.matching_rounds):
             name = f"round-{turn + 1}"
             pairs = registered(couples(self.sources, self.targets, self.brief.partners, turn), forward, self.run, name)
-            examples = self._examples(pairs, backward, name)
+            examples = _mixture(pairs, self._back(backward, name))
             if turn + 1 < self.brief.matching_rounds:
                 backward = self._backward(pairs, forward, name)
                 forward = self._helper(examples, self.inputs, f"{name}-forward")
@@ -86,4 +92,4 @@ def train_unpaired(
     if not held and validation.sources and validation.targets:
         matches = couples(validation.sources, validation.targets, settings.partners)
         held = registered(matches, forward, run, "validation")
-    return train(examples, held, teacher.inputs, settings if training.pairs else teacher.brief, run)
+    return train(examples, held, teacher.inputs, _limited(settings, len(training.pairs)), run)
