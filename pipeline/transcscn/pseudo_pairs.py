@@ -77,7 +77,7 @@ def _blotches(translation: np.ndarray, original: Volume, rng: np.random.Generato
     spread = translation[:, original.data[-1] == BRAIN].std(1).reshape(-1, 1, 1, 1)
     total = np.zeros_like(translation)
     for size_mm, strength in _BLOTCHES.items():
-        knots = np.ceil(original.shape * original.spacing / size_mm).astype(int).clip(2, original.shape)
+        knots = np.ceil(original.spacing * original.shape / size_mm).astype(int).clip(2, original.shape)
         total += strength * separable.resize(rng.standard_normal((len(total), *knots), np.float32), original.shape)
     return spread * total
 
