@@ -77,8 +77,9 @@ class Runner:
 
     def __init__(self, options: Namespace) -> None:
         self.options = options
-        default = "MultiProc" if options.nprocs > 1 else "Linear"
-        self.plugin, self.arguments = read_plugin(options.use_plugin) if options.use_plugin else (default, {})
+        self.plugin, self.arguments = read_plugin(options.use_plugin) if options.use_plugin else ("MultiProc", {})
+        if self.plugin == "Linear":  # Nipype's own reports the steps after a failed one as done.
+            self.arguments["n_procs"] = 1
         self.folder = options.work_dir / digest(options.bids_dir, code_digest())
         self.workers: Workers | None = None
         set_nipype_logging(options.verbose)
@@ -129,7 +130,7 @@ class Runner:
 
     def _plugin(self, status_callback: Callable[[Any, str], None]) -> Any:
         arguments = {"n_procs": self.options.nprocs, "memory_gb": self.options.mem} | self.arguments
-        if self.plugin in ("MultiProc", "LegacyMultiProc"):
+        if self.is_local:
             self.workers = self.workers or Workers(arguments["n_procs"], self.options.verbose)
             plugin = WatchfulPlugin(self.workers, arguments)
         else:

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from traceback import format_exception
 from typing import Any
@@ -36,11 +36,27 @@ def _start_worker(verbosity: int) -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
 
 
+class _ThisProcess(Executor):
+    """The pool for one core, where a worker would only repeat this process's imports."""
+
+    def submit(self, run_node: Any, /, *arguments: Any, **_: Any) -> Future:
+        """Nipype's ``run_node`` is passed over, since it would take an interrupt for a failed step."""
+        node, updatehash, _taskid = arguments
+        future: Future = Future()
+        try:
+            future.set_result({"result": node.run(updatehash), "traceback": None})
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 class Workers:
     """Processes that serve one workflow after another, so that compiled kernels are loaded once."""
 
     def __init__(self, count: int, verbosity: int) -> None:
-        self.pool = ProcessPoolExecutor(count, worker_context(), _start_worker, (verbosity,))
+        self.pool: Executor = _ThisProcess()
+        if count > 1:
+            self.pool = ProcessPoolExecutor(count, worker_context(), _start_worker, (verbosity,))
 
     def stop(self, at_once: bool) -> None:
         for process in multiprocessing.active_children() if at_once else ():

@@ -162,6 +162,20 @@ def test_jobs_that_share_folders_agree_with_one_job(study, derivatives, tmp_path
     assert results(tmp_path) == results(derivatives, "0[56]")
 
 
+@pytest.mark.parametrize("how", ["--nprocs 1", "--nprocs 2", "--use-plugin linear.yml"])
+def test_a_scan_damaged_since_it_was_cached_fails_alone(study, tmp_path, how):
+    root = shutil.copytree(study, tmp_path / "bids", ignore=shutil.ignore_patterns("sub-0[456]"))
+    (tmp_path / "linear.yml").write_text("plugin: Linear")
+    out, scan = tmp_path / "out", root / "sub-02/anat/sub-02_T1w.nii.gz"
+    options = ["--register", "T1w", "--config", study.parent / "tiny.toml", "--overwrite", *how.split()]
+    sparsebrain(root, out, "train", *options, cwd=tmp_path)
+    scan.write_bytes(scan.read_bytes()[:5000])
+    assert "training goes on without sub-02" in sparsebrain(root, out, "train", *options, code=1, cwd=tmp_path)
+    said = sparsebrain(root, out, "participant", *options, "--participant-label", "02", "03", code=1, cwd=tmp_path)
+    assert "sub-02_T1w.nii.gz: cannot be read" in said
+    assert [path.name[:6] for path in out.glob("sub-*/anat/*_jacobian.nii.gz")] == ["sub-03"]
+
+
 def test_a_job_that_the_scheduler_refuses_gets_one_message(study, derivatives, tmp_path):
     (tmp_path / "sbatch").write_text("#!/bin/sh\necho 'invalid partition specified' >&2; exit 1")
     (tmp_path / "sbatch").chmod(0o755)
