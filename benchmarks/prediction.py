@@ -10,15 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from common import CORES, run_parts, scan_path, show, subjects, timed
-from registration import template_model
 from scipy.ndimage import gaussian_filter
 from scipy.stats import ttest_ind
+from studies import template_model
 
 from sparsebrain.interfaces.images import read
 from sparsebrain.pipeline.backend import cpu_threads
 from sparsebrain.pipeline.csc import ridge
-from sparsebrain.pipeline.lddmm import Registration, RegistrationSettings, Space, Subject, invert, pull
-from sparsebrain.pipeline.lddmm.template import brain_of, place, roughly_placed
+from sparsebrain.pipeline.lddmm import Registration, Space, Subject, invert, pull
+from sparsebrain.pipeline.lddmm.settings import PLAIN
+from sparsebrain.pipeline.lddmm.subject import roughly_placed
+from sparsebrain.pipeline.lddmm.template import brain_of, place
 from sparsebrain.pipeline.scdl import Cascade, PredictionSettings, learn_cdl, learn_scdl
 from sparsebrain.pipeline.volume import Volume
 
@@ -31,7 +33,8 @@ ONE_PASS = PredictionSettings(
     samples=20_000,
     rounds=2,
     appearance_sparsity=0.1,
-    cases=0,
+    cases=1,
+    coarse_stages=(),
 )
 ROWS = ["RAW", "NN", *(f"{method}{atoms}" for method in ("CDL", "SCDL") for atoms in ATOMS)]
 PAPER_MEANS = {  # Tables 1 and 2 of Cao et al., in pixels.
@@ -124,8 +127,14 @@ def crosses(momentum: str, seed: int = 0) -> Experiment:
     shape[28:100, 50:78] = shape[50:78, 28:100] = 1
     template = Volume(gaussian_filter(shape, (3, 3, 0)), np.eye(4))
     rng = np.random.default_rng(seed)
-    settings = RegistrationSettings(
-        momentum="scalar", similarity="difference", kernel_mm=10, velocity_mm=4, time_steps=3, regularisation=1e-7
+    settings = replace(
+        PLAIN,
+        momentum="scalar",
+        similarity="difference",
+        kernel_mm=10,
+        velocity_mm=4,
+        time_steps=3,
+        regularisation=1e-7,
     )
     scalar = Space(template, settings)
     space = Space(template, replace(settings, momentum=momentum))

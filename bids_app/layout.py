@@ -19,6 +19,7 @@ from ..workflows.study import Scan, Session
 _LABEL = re.compile(r"[A-Za-z0-9+]+")
 _SUFFIXES = {contrast: contrast for contrast in CONTRASTS} | {"PD": "PDw"}
 _PLAIN_NAME = re.compile(r"sub-[A-Za-z0-9+]+(_[a-z]+-[A-Za-z0-9+]+)*_[A-Za-z0-9]+\.nii(\.gz)?")
+_LESION = re.compile(r"(?!.*_space-(?!(T1w|T2w|PDw|FLAIR|orig)_)).*_label-[lL]esion_(roi|mask)\.nii(\.gz)?")
 _ANY = ("*", "<Query.ANY: 2>")
 _FILTERED = "excluded by the filter file"
 
@@ -112,10 +113,20 @@ def _find_mask(path: Path, contrast: str, folders: list[Path]) -> Path | None:
     return None
 
 
+def _find_lesion(path: Path, contrast: str, folders: list[Path]) -> Path | None:
+    """The native-space lesion mask that is named after the scan, else any of its session."""
+    found = [mask for folder in folders for mask in sorted(folder.glob("sub-*")) if _LESION.fullmatch(mask.name)]
+    stem = path.name.rpartition("_")[0]
+    own = [mask for mask in found if mask.name.partition("_label-")[0] in (stem, f"{stem}_{contrast}")]
+    return next(iter(own + found), None)
+
+
 def _read_session(options: Namespace, subject: str, label: str | None, filters: Filters, study: Study) -> None:
     session = Session(subject, label, {})
     anat, candidates = Path(*session.parts, "anat"), []
     for path in (options.bids_dir / anat).glob("[!.]*.nii*"):
+        if _LESION.fullmatch(path.name):
+            continue
         found = entities(path)
         misplaced = (found.get("subject"), found.get("session")) != (subject, label)
         if objection := _objection(path, found, filters) or (misplaced and "its name and its folder disagree"):
@@ -127,8 +138,9 @@ def _read_session(options: Namespace, subject: str, label: str | None, filters: 
             chosen = session.scans[contrast].path.name
             study.skipped[path] = f"{chosen} is used (fewest entities, then last run, then first by name)"
         else:
-            mask = _find_mask(path, contrast, [root / anat for root in options.derivatives or ()])
-            session.scans[contrast] = Scan(path, contrast, mask)
+            folders = [root / anat for root in options.derivatives or ()]
+            lesion = _find_lesion(path, contrast, [*folders, path.parent])
+            session.scans[contrast] = Scan(path, contrast, _find_mask(path, contrast, folders), lesion)
     if session.scans:
         study.sessions.append(session)
 
@@ -163,5 +175,6 @@ def describe(study: Study) -> list[str]:
     lines = ["Scans:"]
     for session in study.sessions:
         for scan in sorted(session.scans.values(), key=lambda scan: scan.path):
-            lines.append(f"  {scan.path.name}" + (f" with the mask {scan.mask}" if scan.mask else ""))
+            masks = {"mask": scan.mask, "lesion mask": scan.lesion}
+            lines.append(f"  {scan.path.name}" + "".join(f" with the {k} {path}" for k, path in masks.items() if path))
     return lines + [f"  skipped {path.name}: {reason}" for path, reason in sorted(study.skipped.items())]

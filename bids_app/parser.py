@@ -117,7 +117,7 @@ def build_parser() -> ArgumentParser:
         action="extend",
         type=_derivatives,
         metavar="DIR",
-        help="data sets with your own brain masks",
+        help="data sets with your own brain and lesion masks",
     )
     add(
         "--skip-bids-validation",

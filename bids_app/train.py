@@ -38,7 +38,10 @@ def _recipe(plan: ModelPlan, settings: Settings, seed: int) -> str:
     """Equal recipes make equal models, wherever the data lies."""
     content = cache(lambda path: file_digest(path) if path and path.exists() else None)
     scans = [(use, use.session.scans[contrast]) for use in plan.uses for contrast in use.contrasts]
-    data = [(use.role, use.split, scan.path.name, content(scan.path), content(scan.mask)) for use, scan in scans]
+    data: list[Any] = [
+        (use.role, use.split, scan.path.name, content(scan.path), content(scan.mask)) for use, scan in scans
+    ]
+    data += [content(scan.lesion) for _, scan in scans if scan.lesion and not plan.task]
     sections: list[Any] = [settings.synthesis] if plan.task else [settings.registration, settings.prediction]
     return digest(plan.name, data, [asdict(section) for section in sections], seed)
 
@@ -86,6 +89,7 @@ def _prepared(use: Use, outcomes: dict[str, Outcome]) -> dict[str, Any] | None:
         "coverage_files": [step["coverage_file"] for step in aligned] or None,
         "pose": outputs[f"prepare_{first}.locate"]["pose"],
         "stripped": any(outputs[f"prepare_{contrast}.locate"]["stripped"] for contrast in use.contrasts),
+        "lesion_file": (lesion := use.session.scans[first].lesion) and str(lesion),
         "label": use.session.scans[first].path.name,
     }
 
@@ -144,7 +148,7 @@ def _workflow(
         own = checkpoints / digest(left_out, run.device)
         return init_train_synthesis_wf(name, plan.task, sessions, scans, settings.synthesis, provenance, own, run)
     brains = [
-        {"in_file": f["in_files"][0], "mask_file": f["mask_file"], "pose": f["pose"], "label": f["label"]}
+        {"in_file": f["in_files"][0]} | {name: f[name] for name in ("mask_file", "pose", "lesion_file", "label")}
         for _, f in usable
     ]
     [contrast] = plan.uses[0].contrasts

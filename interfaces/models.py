@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..pipeline.errors import InputError, require
-from ..pipeline.lddmm.settings import RegistrationSettings
+from ..pipeline.lddmm.settings import PLAIN, RegistrationSettings
 from ..pipeline.novelty import Reference
 from ..pipeline.scdl.cascade import Stage
 from ..pipeline.scdl.coupled import Dictionaries
@@ -20,11 +20,12 @@ from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.volume import Volume
 from .files import atomic, digest, read_json, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE = "model.json"
 TEMPLATE_NAME = "template"
 
 _SETTINGS = {"synthesis": SynthesisSettings, "registration": RegistrationSettings, "prediction": PredictionSettings}
+_IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {"registration": asdict(PLAIN), "prediction": {"coarse_stages": ()}}
 
 
 def save_arrays(path: Path, arrays: dict[str, Any]) -> Path:
@@ -89,6 +90,8 @@ class Model:
 
     def settings(self, section: str) -> Any:
         values = self.about["settings"][section]
+        if self.about.get("format_version") == 1:
+            values = _IMPLIED_IN_FORMAT_1.get(section, {}) | values
         return _SETTINGS[section](**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
 
     def reference(self, contrast: str) -> Reference:
@@ -112,7 +115,8 @@ class Model:
             part = self.part(f"stage/{index}")
             matrices = (xp.asarray(part[name]) for name in ("appearance", "momentum", "mapping"))
             dictionaries = Dictionaries(next(matrices), next(matrices), next(matrices), float(part["sparsity"]))
-            stages.append(Stage(dictionaries, float(part["input_scale"]), float(part["gain"])))
+            halvings = int(part.get("halvings", 0))  # Format 1 has only the finest level.
+            stages.append(Stage(dictionaries, float(part["input_scale"]), float(part["gain"]), halvings))
         return stages
 
 

@@ -8,10 +8,13 @@ from nipype.interfaces.base import File, traits
 
 from ..pipeline.backend import device_module, to_numpy
 from ..pipeline.errors import require
+from ..pipeline.lddmm.mapping import map_subject
 from ..pipeline.lddmm.maps import follow, pull, with_affine
-from ..pipeline.lddmm.registration import Registration, Subject
+from ..pipeline.lddmm.placement import check_placement
+from ..pipeline.lddmm.registration import Match, Registration
 from ..pipeline.lddmm.settings import RegistrationSettings
-from ..pipeline.lddmm.template import brain_of, map_subject, place, roughly_placed
+from ..pipeline.lddmm.subject import Subject, roughly_placed
+from ..pipeline.lddmm.template import brain_of, place
 from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.volume import Volume, transform_points
 from .base import ComputeInputSpec, Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
@@ -26,10 +29,23 @@ class BrainInputSpec(ComputeInputSpec):
     in_file = needed_file("a corrected scan")
     mask_file = needed_file("its brain mask")
     pose = matrix_trait("from LocateBrain; by default the scan is taken to be upright")
+    lesion_file = traits.Union(None, File(exists=True), desc="a lesion mask on any grid; it pulls on nothing")
 
 
-def read_subject(image: str, mask: str, pose: Any) -> Subject:
-    subject = roughly_placed(*read_brain(image, mask), np.array(pose) if pose else np.eye(4))
+def _read_lesion(path: str, image: Volume, brain: np.ndarray) -> np.ndarray:
+    marks = read(path)
+    marked = np.nan_to_num(marks.data) > 0.5
+    lesion = marks.holding(marked.astype(np.float32)).onto(image).data > 0.25
+    require(
+        lesion[brain].any() or not marked.any(), f"{path}: the lesion lies outside the brain; is it in another space?"
+    )
+    return lesion
+
+
+def read_subject(image: str, mask: str, pose: Any, lesion: str | None = None) -> Subject:
+    scan, brain = read_brain(image, mask)
+    marked = _read_lesion(lesion, scan, brain) if lesion else None
+    subject = roughly_placed(scan, brain, np.array(pose) if pose else np.eye(4), marked)
     upright = abs(subject.image.affine[2, 2]) > _AXIAL * subject.image.spacing[2]
     require(upright or not subject.image.is_slice, "a single slice must be axial, as ITK's 2D fields are")
     return subject
@@ -37,11 +53,11 @@ def read_subject(image: str, mask: str, pose: Any) -> Subject:
 
 def placed_subject(inputs: Any, template: Volume) -> Subject:
     """The brain of a `BrainInputSpec`, aligned affinely to ``template``."""
-    rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose)
+    rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose, inputs.lesion_file)
     require(
         rough.image.is_slice == template.is_slice, "one of the scan and the template is a single slice, the other not"
     )
-    return place(template, rough.image, rough.affine)
+    return place(template, rough.image, rough.affine, rough.weight)
 
 
 def registration_on(device: str, template: Volume, settings: RegistrationSettings) -> Registration:
@@ -54,7 +70,7 @@ def find_momentum(registration: Registration, cascade: Cascade, subject: Subject
         return to_numpy(registration(subject))
     momentum = cascade(subject)
     if method == "refine":
-        momentum = registration.space.optimise(subject, momentum, registration.settings.refine_iterations)
+        momentum = Match(registration.space, subject).optimise(momentum, registration.settings.refine_iterations)
     return to_numpy(momentum)
 
 
@@ -69,6 +85,7 @@ class _RegisterOutputSpec(StepOutputSpec):
     warped_file = File(desc="the scan in template space")
     momentum_file = File(desc="the initial momentum")
     jacobian_file = File(desc="the determinant, without the affine part")
+    valid_file = File(desc="where in template space the map rests on data")
     shooting = traits.Dict(desc="all that is needed to shoot the momentum again")
     measures = traits.Dict(desc="for ScoreRegistration")
 
@@ -81,31 +98,35 @@ class Register(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, model = self.inputs, Model.load(self.inputs.model_file)
         require(inputs.method == "optimize" or model.about["stages"], f"{inputs.model_file}: has no predictor")
-        settings = model.settings("registration")
         subject = placed_subject(inputs, model.template)
-        registration = registration_on(inputs.device, model.template, settings)
-        space, scan = registration.space, read(inputs.in_file)
+        check_placement(model.template, subject, model.about["contrast"])
+        registration = registration_on(inputs.device, model.template, model.settings("registration"))
+        space, settings, scan = registration.space, registration.settings, read(inputs.in_file)
         cascade = Cascade(space, model.settings("prediction"), model.stages(space.xp))
-        mapped = map_subject(space, subject, find_momentum(registration, cascade, subject, inputs.method))
+        found = find_momentum(registration, cascade, subject, inputs.method)
+        mapped = map_subject(space, subject, found)
         fields = with_affine(mapped.field, subject.affine, scan)
-        momentum = space.momentum_grid.holding(mapped.momentum[0] if space.scalar else mapped.momentum)
-        warning = f"its deformation was stopped at {mapped.share:.0%} to avoid a fold"
+        momentum = space.momentum_grid.holding(found[0] if space.scalar else found)
+        layers = scan.holding(np.stack([scan.data, np.ones_like(scan.data)]))
+        warped, in_view = pull(layers, mapped.field, subject.affine).data
+        valid = mapped.valid & (in_view > 0)
         return {
             "to_template": write_field(folder / "to_template.nii", fields.to_template),
             "to_subject": write_field(folder / "to_subject.nii", fields.to_subject, inputs.in_file),
-            "warped_file": write(folder / "warped.nii", pull(scan, fields.to_template)),
+            "warped_file": write(folder / "warped.nii", model.template.holding(warped)),
             "momentum_file": write(folder / "momentum.nii", momentum),
             "jacobian_file": write(folder / "jacobian.nii", mapped.jacobian),
+            "valid_file": write(folder / "valid.nii", model.template.holding(valid)),
             "shooting": {
                 "MomentumKind": settings.momentum,
                 "KernelLength": settings.kernel_mm,
                 "KernelOrder": settings.kernel_order,
+                "KernelWideShare": settings.wide_share,
                 "VelocityGridShape": list(space.grid.shape),
                 "TimeSteps": settings.time_steps,
                 "Affine": subject.affine.tolist(),
             },
-            "measures": mapped.scores | {"inverse_error": fields.round_trip(brain_of(model.template))},
-            "warnings": [warning] if mapped.share < 1 else [],
+            "measures": mapped.scores | {"inverse_error": fields.round_trip(brain_of(model.template) & valid)},
         }
 
 

@@ -1,7 +1,7 @@
 """Building a study template in rounds, and training the predictor of deformations on it."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,13 @@ from ..pipeline.anatomy.tissues import segment
 from ..pipeline.backend import to_numpy
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import InputError, require
+from ..pipeline.lddmm.mapping import map_subject
 from ..pipeline.lddmm.maps import pull
-from ..pipeline.lddmm.registration import Space, Subject
+from ..pipeline.lddmm.placement import check_placement
 from ..pipeline.lddmm.settings import RegistrationSettings
-from ..pipeline.lddmm.template import brain_of, first_template, map_subject, mean_stretch, natural_spacing, recentre
+from ..pipeline.lddmm.space import Space
+from ..pipeline.lddmm.subject import Subject
+from ..pipeline.lddmm.template import brain_of, first_template, mean_stretch, natural_spacing, recentre
 from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.scdl.settings import PredictionSettings
 from ..pipeline.volume import Volume
@@ -36,6 +39,7 @@ from .models import Model, load_arrays, save_arrays, under
 from .registration import BrainInputSpec, placed_subject, read_subject, registration_on
 
 FEWEST_SUBJECTS = 2
+_GAP_WEIGHT = 1e-3  # What fills a subject's gap counts only where no subject has data.
 
 
 class _CohortInputSpec(StepInputSpec):
@@ -55,6 +59,7 @@ class StartTemplate(Step):
     input_spec, output_spec = _CohortInputSpec, _TemplateOutputSpec
 
     def _subjects(self) -> Iterator[Subject]:
+        """Without lesion masks: the mean is too rough to show a lesion, and `MatchTemplate` reports a bad mask."""
         return map(read_subject, self.inputs.in_files, self.inputs.mask_files, self.inputs.poses)
 
     def _compute(self, folder: Path) -> dict[str, Any]:
@@ -86,12 +91,16 @@ class MatchTemplate(Step):
         subject = placed_subject(inputs, template)
         registration = registration_on(inputs.device, template, inputs.settings)
         if not inputs.deformable:
-            warped = subject.image.smoothed_for(template.spacing[0]).onto(template, subject.affine)
-            return {"affine": subject.affine, "momentum": to_numpy(registration.space.zero()), "warped": warped.data}
-        mapped = map_subject(registration.space, subject, to_numpy(registration(subject)))
-        match = {"affine": subject.affine, "momentum": mapped.momentum, "warped": mapped.warped.data}
+            warped = subject.image.smoothed_for(template.spacing[0]).onto(template, subject.affine).data
+            momentum = to_numpy(registration.space.zero())
+            return {"affine": subject.affine, "momentum": momentum, "valid": subject.known(template), "warped": warped}
+        check_placement(template, subject, inputs.contrast or None)
+        momentum = to_numpy(registration(subject))
+        mapped = map_subject(registration.space, subject, momentum)
+        match = {"affine": subject.affine, "momentum": momentum, "valid": mapped.valid, "warped": mapped.warped.data}
         if inputs.contrast:
-            tissues = subject.image.holding(segment(subject.image, subject.image.data > 0, inputs.contrast))
+            known = subject.image.data > 0 if subject.weight is None else subject.image.data * subject.weight.data > 0
+            tissues = subject.image.holding(segment(subject.image, known, inputs.contrast))
             match["tissues"] = pull(tissues, mapped.field, subject.affine).data
         return match
 
@@ -117,15 +126,21 @@ class _Matches:
         self.affines: dict[int, np.ndarray] = {}
         self.failures: list[str] = []
         totals: dict[str, Any] = {}
+        weights: Any = 0
+        momenta: Any = 0
         for index, path in enumerate(paths):
             match = load_arrays(path)
             if "failure" in match:
                 self.failures.append(f"{match['failure']}; it was left out of the template")
                 continue
             self.affines[index] = match.pop("affine")
-            totals = {name: totals.get(name, 0) + array for name, array in match.items()}
+            weight = np.where(match.pop("valid"), np.float32(1), np.float32(_GAP_WEIGHT))
+            weights = weights + weight
+            momenta = momenta + match.pop("momentum")
+            totals = {name: totals.get(name, 0) + weight * image for name, image in match.items()}
         require(len(self.affines) >= FEWEST_SUBJECTS, "; ".join(["too few subjects for a template", *self.failures]))
-        self.means = {name: total / len(self.affines) for name, total in totals.items()}
+        self.means = {name: total / weights for name, total in totals.items()}
+        self.means["momentum"] = momenta / len(self.affines)
 
 
 class UpdateTemplate(Step):
@@ -145,6 +160,7 @@ class UpdateTemplate(Step):
 
 class _TrainPredictorInputSpec(_MatchesInputSpec, _CohortInputSpec, TrainingInputSpec):
     contrast = traits.Enum(*CONTRASTS, mandatory=True)
+    lesion_files = traits.List(traits.Union(None, File(exists=True)), desc="each one's lesion mask, or None")
     prediction = settings_trait(PredictionSettings)
 
 
@@ -154,10 +170,14 @@ class TrainPredictor(Step):
     input_spec, output_spec = _TrainPredictorInputSpec, ModelOutputSpec
 
     def _subject(self, index: int, affine: np.ndarray) -> Subject:
-        return Subject(read_subject(self.inputs.in_files[index], self.inputs.mask_files[index], None).image, affine)
+        inputs = self.inputs
+        lesion = inputs.lesion_files[index] if inputs.lesion_files else None
+        return replace(read_subject(inputs.in_files[index], inputs.mask_files[index], None, lesion), affine=affine)
 
     def _stages(self, space: Space, matches: _Matches, rng: np.random.Generator) -> dict[str, Any]:
-        chosen = rng.permutation(list(matches.affines))[: self.inputs.prediction.cases].tolist()
+        chosen = rng.permutation(list(matches.affines))[
+            : self.inputs.prediction.cases_for(space.template.data.size)
+        ].tolist()
         subjects = [partial(self._subject, index, matches.affines[index]) for index in chosen]
         momenta = [load_arrays(self.inputs.match_files[index])["momentum"] for index in chosen]
         cascade = Cascade(space, self.inputs.prediction)
@@ -169,6 +189,7 @@ class TrainPredictor(Step):
                 "sparsity": self.inputs.prediction.appearance_sparsity,
                 "input_scale": stage.input_scale,
                 "gain": stage.gain,
+                "halvings": stage.halvings,
             }
             arrays |= under(f"stage/{number}", parts | scalars)
         return arrays
@@ -197,14 +218,15 @@ class TrainPredictor(Step):
 
         for path in inputs.reference_files or ():
             arrays |= load_arrays(path)
+        settings = inputs.settings.at_voxel(float(template.spacing[0]))
         about = {
             "kind": "template",
             "contrast": inputs.contrast,
             "voxel_mm": round(float(template.spacing[0]), 4),
             "scans": count,
-            "stages": inputs.prediction.stages if learnable else 0,
+            "stages": len(inputs.prediction.schedule()) if learnable else 0,
             "mean_momentum_mm": self._residual_bias(template, matches),
-            "settings": {"registration": asdict(inputs.settings), "prediction": asdict(inputs.prediction)},
+            "settings": {"registration": asdict(settings), "prediction": asdict(inputs.prediction)},
             "seed": inputs.seed,
             "subjects": {},
         }

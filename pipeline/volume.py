@@ -75,9 +75,9 @@ class Volume:
     def cropped(self, box: tuple[slice, ...]) -> Self:
         return type(self)(self.data[..., *box], self.affine @ translation([edge.start for edge in box]))
 
-    def padded(self, voxels: int = 1) -> Self:
+    def padded(self, voxels: np.ndarray | int = 1) -> Self:
         """With a border of zeros; a single slice stays single."""
-        margins = [voxels if size > 1 else 0 for size in self.shape]
+        margins = (voxels * (np.array(self.shape) > 1)).tolist()
         widths = [(0, 0)] * (self.data.ndim - 3) + [(margin, margin) for margin in margins]
         data = array_module(self.data).pad(self.data, widths)
         return type(self)(data, self.affine @ translation([-margin for margin in margins]))

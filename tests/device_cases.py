@@ -7,7 +7,7 @@ from sparsebrain.pipeline.backend import device_module, to_numpy
 from sparsebrain.pipeline.csc import learn_filters, sparse_code
 from sparsebrain.pipeline.csc.learning import unit_norm
 from sparsebrain.pipeline.lddmm import Registration, RegistrationSettings, Subject, pull
-from sparsebrain.pipeline.lddmm.template import map_subject
+from sparsebrain.pipeline.lddmm.mapping import map_subject
 from sparsebrain.pipeline.scdl import Cascade, PredictionSettings, lasso
 from sparsebrain.pipeline.transcscn import (
     BRAIN,

@@ -27,6 +27,7 @@ template_rounds = 1
 
 [prediction]
 stages = 2
+coarse_stages = [1]
 atoms = 32
 samples = 2000
 rounds = 1

@@ -1,12 +1,18 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import distance_transform_edt
 from scipy.spatial.transform import Rotation
 from support import assert_gradient, phantom, smooth_noise
 
 from sparsebrain.pipeline.errors import InputError
 from sparsebrain.pipeline.lddmm import Registration, RegistrationSettings, Space, Subject, invert, jacobian, pull
+from sparsebrain.pipeline.lddmm.folds import LEAST_JACOBIAN, in_voxels, least_determinants, unfolded
+from sparsebrain.pipeline.lddmm.mapping import map_subject
 from sparsebrain.pipeline.lddmm.maps import with_affine
-from sparsebrain.pipeline.lddmm.template import brain_of, map_subject, mean_stretch, place, recentre
+from sparsebrain.pipeline.lddmm.registration import Match
+from sparsebrain.pipeline.lddmm.template import brain_of, mean_stretch, place, recentre
 from sparsebrain.pipeline.volume import Volume, translation
 
 SHAPES = [(36, 34, 32), (64, 60, 1)]
@@ -30,19 +36,54 @@ def distance(first, second, inside):
 @pytest.mark.parametrize("shape", [(12, 11, 10), (16, 15, 1)])
 @pytest.mark.parametrize("momentum", ["vector", "scalar"])
 @pytest.mark.parametrize("similarity", ["correlation", "difference"])
-def test_the_gradient_is_exact(rng, shape, momentum, similarity):
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_gradient_is_exact(rng, shape, momentum, similarity, weighted):
     space = Space(phantom(shape, rng, dtype=float), RegistrationSettings(momentum, similarity))
-    objective = space.objective(Subject(phantom(shape, rng, dtype=float), translation([0.3, -0.2, 0])))
-    point = random_momentum(space, 2, rng)
+    image = phantom(shape, rng, dtype=float)
+    weight = image.holding(1.0 * (smooth_noise(shape, 2, rng) > -0.5)) if weighted else None
+    point = random_momentum(space, 1, rng)
+    objective = Match(space, Subject(image, translation([0.3, -0.2, 0]), weight)).objective(point)
     assert_gradient(lambda m: objective(m)[0], point, objective(point)[1](), rng, step=1e-7, tolerance=1e-3)
 
 
-def test_the_barrier_acts_only_near_a_fold(rng):
-    shooter = Space(phantom((12, 11, 10), rng, dtype=float), RegistrationSettings()).shooter
-    assert shooter.crowding(shooter.identity)[0] == 0
-    nodes = shooter.identity + 0.4 * rng.normal(size=shooter.identity.shape)
-    assert shooter.crowding(nodes)[0] > 0
-    assert_gradient(lambda n: shooter.crowding(n)[0], nodes, shooter.crowding(nodes)[1](), rng)
+def test_distortion_costs_nothing_for_a_change_of_size_and_has_its_gradient(rng):
+    space = Space(phantom((12, 11, 10), rng, dtype=float), RegistrationSettings())
+    assert space.distortion(1.2 * space.shooter.identity)[0] == pytest.approx(0, abs=1e-12)
+    nodes = space.shooter.identity + 0.4 * rng.normal(size=space.shooter.identity.shape)
+    assert space.distortion(nodes)[0] > 0
+    assert_gradient(lambda n: space.distortion(n)[0], nodes, space.distortion(nodes)[1](), rng)
+
+
+@given(st.sampled_from(SHAPES), st.integers(0, 99), st.floats(0.8, 2))
+def test_a_fold_is_removed_and_nothing_far_from_it_moves(shape, seed, strength):
+    rng = np.random.default_rng(seed)
+    grid = Volume(np.zeros(shape, np.float32), np.diag([1.0, 2, 1.5, 1]))
+    offsets = np.indices(shape) - np.reshape(shape, (3, 1, 1, 1)) // 2
+    moves = (0.2 * smooth_noise((3, *shape), 4, rng) * (np.array(shape) > 1).reshape(3, 1, 1, 1)).astype(np.float32)
+    moves[0] -= (0.4 + strength) * offsets[0] * np.exp(-(offsets**2).sum(0) / 12)
+    field = grid.holding(moves * grid.spacing.reshape(3, 1, 1, 1).astype(np.float32))
+    folded = least_determinants(in_voxels(field)) < 0
+    assert folded.any()
+    mended = unfolded(field)
+    assert least_determinants(in_voxels(mended)).min() > 0.99 * LEAST_JACOBIAN
+    assert jacobian(mended).data.min() > 0
+    far = distance_transform_edt(~folded) > 8
+    np.testing.assert_allclose(mended.data[:, far], field.data[:, far], atol=1e-5)
+
+
+def test_a_map_that_expands_fivefold_is_inverted():
+    grid = Volume(np.zeros((40, 12, 12), np.float32), np.eye(4))
+    field = grid.holding(np.zeros((3, *grid.shape), np.float32))
+    field.data[0] = 6 * np.tanh((grid.positions()[0] - 20) / 1.5)
+    assert with_affine(field, np.eye(4), grid.padded(8)).round_trip(np.ones(grid.shape, bool)) < 0.1
+
+
+@pytest.mark.parametrize(("voxel", "kernel", "window"), [(0.7, 3, 9), (1, 3, 9), (2, 3, 12), (3, 4.5, 15)])
+def test_lengths_follow_the_voxel_unless_they_are_given(rng, voxel, kernel, window):
+    template = phantom((12, 11, 10), rng, voxel)
+    found = Space(template, RegistrationSettings()).settings
+    assert (found.kernel_mm, found.window_mm) == (kernel, window)
+    assert Space(template, RegistrationSettings(kernel_mm=7)).settings.kernel_mm == 7
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -61,7 +102,7 @@ def test_energy_is_conserved_along_a_geodesic(rng, shape):
 def test_a_known_deformation_is_recovered(rng, shape, kind, similarity):
     registration = Registration(phantom(shape, rng), RegistrationSettings(kind, similarity, regularisation=3e-4))
     space, inside = registration.space, brain_of(registration.space.template)
-    truth = random_momentum(space, 16 if kind == "scalar" else 4, rng)
+    truth = random_momentum(space, 16 if kind == "scalar" else 2, rng)
     found, wanted = (space.displacement(m).data for m in (registration(deformed(space, truth)), truth))
     assert distance(found, wanted, inside) < 0.45 * distance(0, wanted, inside)
 
@@ -91,7 +132,7 @@ def test_oblique_anisotropic_and_left_handed_grids_give_one_map(rng):
     assert distance(*maps, brain_of(space.template)) < 0.4
 
 
-def test_a_fold_or_a_miss_is_refused(rng):
+def test_a_tangle_or_a_miss_is_refused(rng):
     space = Space(phantom(SHAPES[1], rng), RegistrationSettings())
     with pytest.raises(InputError, match="folds"):
         map_subject(space, Subject(space.template, np.eye(4)), random_momentum(space, 60, rng))

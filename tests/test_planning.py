@@ -66,6 +66,21 @@ def test_one_scan_of_each_contrast_is_chosen_and_the_rest_explained(tmp_path):
     assert {path.name: reasons[path.name] in why for path, why in study.skipped.items()} == dict.fromkeys(reasons, True)
 
 
+def test_a_lesion_mask_is_found_by_its_scan_or_its_session(tmp_path):
+    names = ["sub-1_acq-a_T1w.nii", "sub-1_acq-b_T2w.nii", "sub-1_acq-b_label-lesion_roi.nii.gz", "sub-2_T1w.nii"]
+    dataset(tmp_path, *names, "sub-2_space-MNI152Lin_label-lesion_roi.nii.gz", "sub-1_acq-a_label-lesion_mask.nii")
+    (masks := tmp_path / "derivatives").mkdir()
+    dataset(masks, "sub-3_label-lesion_mask.nii.gz")
+    dataset(tmp_path, "sub-3_run-1_T1w.nii")
+    scans = [scan for s in find_study(options(tmp_path, "-d", masks)).sessions for scan in s.scans.values()]
+    assert {scan.path.name: scan.lesion and scan.lesion.name for scan in scans} == {
+        "sub-1_acq-a_T1w.nii": "sub-1_acq-a_label-lesion_mask.nii",
+        "sub-1_acq-b_T2w.nii": "sub-1_acq-b_label-lesion_roi.nii.gz",
+        "sub-2_T1w.nii": None,
+        "sub-3_run-1_T1w.nii": "sub-3_label-lesion_mask.nii.gz",
+    }
+
+
 def test_entities_come_from_a_links_own_name(tmp_path):
     dataset(tmp_path, "sub-1_T2w.nii.gz")
     (tmp_path / "sub-1/anat/sub-1_T1w.nii.gz").symlink_to("../../.git/annex/objects/MD5E-s1.nii.gz")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import phantom
+from support import phantom, smooth_noise
 from test_lddmm import deformed, distance, random_momentum
 
-from sparsebrain.pipeline.lddmm import RegistrationSettings, Space
+from sparsebrain.pipeline.lddmm import Registration, RegistrationSettings, Space, Subject, jacobian, pull
 from sparsebrain.pipeline.lddmm.template import brain_of
 from sparsebrain.pipeline.scdl import (
     Cascade,
@@ -20,8 +20,9 @@ from sparsebrain.pipeline.scdl import (
 )
 from sparsebrain.pipeline.scdl.coupled import SemiCoupledSolver
 from sparsebrain.pipeline.scdl.dictionary import row_norms
+from sparsebrain.pipeline.volume import Volume
 
-SMALL = PredictionSettings(stages=4, atoms=48, samples=3000, rounds=2, cases=16)
+SMALL = PredictionSettings(stages=3, coarse_stages=(1,), atoms=48, samples=3000, rounds=2, cases=16)
 
 
 def planted(rng, count=2000):
@@ -90,3 +91,28 @@ def test_later_stages_correct_earlier_ones(rng, shape, kind, appearance):
     ]
     assert errors[2] < errors[1] < errors[0]
     assert errors[2] < 0.6 * errors[0]
+
+
+def folded_cortex(shared, rng):
+    """At 1 mm: sharp layers of fluid, grey and white matter, whose folds differ in part from person to person."""
+    offsets = np.indices(shared.shape) - np.reshape(shared.shape, (3, 1, 1, 1)) / 2
+    depth = 0.8 * shared + 0.6 * smooth_noise(shared.shape, 3, rng)
+    image = 1 + 0.25 * np.tanh(8 * depth) + 0.25 * (np.tanh(8 * (depth + 1)) - 1)
+    return Volume((image * (np.linalg.norm(offsets, axis=0) < 23)).astype(np.float32), np.eye(4))
+
+
+def test_no_method_folds_on_sharp_anatomy_at_one_millimetre(rng):
+    shared = smooth_noise((56, 56, 56), 3, rng)
+    template, *brains = (folded_cortex(shared, rng) for _ in range(6))
+    subjects = [Subject(brain, np.eye(4)) for brain in brains]
+    registration = Registration(template, RegistrationSettings())
+    space, inside = registration.space, brain_of(template)
+    momenta = [registration(subject) for subject in subjects]
+    cascade = Cascade(space, PredictionSettings(atoms=48, samples=3000, rounds=1, cases=4))
+    cascade.learn([lambda s=s: s for s in subjects[:3]], momenta[:3], rng)
+    for subject, optimised in zip(subjects[3:], momenta[3:], strict=True):
+        for momentum in (optimised, cascade(subject), 1.5 * optimised):
+            assert jacobian(space.displacement(momentum)).data.min() > 0
+        images = (subject.image, pull(subject.image, space.displacement(cascade(subject))))
+        before, after = (np.square(image.data - template.data)[inside].mean() for image in images)
+        assert after < 0.7 * before

@@ -47,6 +47,8 @@ def untidy(study, derivatives, tmp_path_factory):
     for subject, mask in (("ownmask", brain), ("emptymask", 0 * brain)):
         save(root, subject, scan)
         save(masks, subject, holding(mask).as_reoriented([[0, -1], [1, 1], [2, 1]]), "desc-brain_mask.nii.gz")
+    save(root, "lesion", holding(marked))
+    save(root, "lesion", holding(marked != data), "label-lesion_roi.nii.gz")
     path = save(root, "truncated", scan)
     path.write_bytes(path.read_bytes()[:5000])
     save(root, "absent", scan).unlink()
@@ -64,7 +66,7 @@ def output(untidy, subject, ending):
 
 def test_storage_and_scale_change_no_output(untidy):
     plain = sorted(untidy[0].glob("sub-marked/anat/*.nii.gz"))
-    assert len(plain) == 17
+    assert len(plain) == 18
     for path in plain:
         other = untidy[0] / "sub-sagittal/anat" / path.name.replace("sub-marked", "sub-sagittal_acq-sag_run-1")
         first, second = read(path, channels=True), read(other, channels=True)
@@ -94,6 +96,13 @@ def test_flawed_stripped_and_masked_scans_give_the_usual_image(untidy, derivativ
     assert made[~mask].any() == (subject != "stripped")
 
 
+def test_a_lesion_mask_beside_the_scan_is_used(untidy):
+    masked, unmasked = (read_mask(output(untidy, s, "space-study_desc-valid_mask")) for s in ("lesion", "marked"))
+    left_out = read(output(untidy, "lesion", "space-study_jacobian")).holding(unmasked & ~masked)
+    assert 30 < left_out.data.sum() < 150
+    assert -60 < left_out.centroid()[0] < -25
+
+
 def test_a_misnamed_scan_is_flagged_everywhere(untidy):
     out, said, _ = untidy
     table = pd.read_csv(out / "group_metrics.tsv", sep="\t").set_index("participant_id")
@@ -104,7 +113,8 @@ def test_a_misnamed_scan_is_flagged_everywhere(untidy):
         *table.notes[["sub-misnamed"]],
     ]
     assert all("sub-misnamed_T1w.nii.gz: it does not look like T1w" in text for text in texts)
-    assert set(table.status[["sub-misnamed"]]) == {"flagged"}
+    assert set(table.status[["sub-misnamed"]]) == {"failed"}
+    assert not list(out.glob("sub-misnamed/anat/*_jacobian.nii.gz"))
     assert set(table.status[["sub-marked", "sub-stripped"]]) == {"ok"}
 
 

@@ -35,7 +35,13 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
     )
     given = workflow.inputnode("image", "mask", "pose", "stripped")
     template = {"model_file": str(model.path), "fingerprint": model.hash}
-    brain = {"in_file": given.image, "mask_file": given.mask, "pose": given.pose, "label": scan.path.name}
+    brain: dict[str, Any] = {
+        "in_file": given.image,
+        "mask_file": given.mask,
+        "pose": given.pose,
+        "label": scan.path.name,
+    }
+    brain["lesion_file"] = scan.lesion and str(scan.lesion)
     found = workflow.step(
         Register, "register", Needs(run.threads, 2), method=jobs.method, device=run.device, **brain, **template
     )
@@ -50,6 +56,8 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
     if jobs.stand_in:
         sidecar["Description"] = f"Registered through a synthetic {contrast}, since the session has no real one."
         sidecar["ModelHash"] = jobs.syntheses[jobs.stand_in].hash
+    if scan.lesion:
+        sidecar["LesionMask"] = scan.lesion.name
     in_space = sidecar | {"SpatialReference": f"bids::{TEMPLATE_PATH.format(contrast=contrast)}"}
     for port, ending, metadata, extra in (
         (found.to_template, f"from-{contrast}_to-study_mode-image_xfm", sidecar, {}),
@@ -57,6 +65,7 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
         (found.warped_file, f"space-study_desc-preproc_{contrast}", in_space, {"stripped": given.stripped}),
         (found.momentum_file, "space-study_momenta", in_space, {"measured": found.shooting}),
         (found.jacobian_file, "space-study_jacobian", in_space, {}),
+        (found.valid_file, "space-study_desc-valid_mask", in_space | {"Type": "ROI"}, {}),
     ):
         workflow.publish(port, stem.with_name(f"{stem.name}_{ending}.nii.gz"), metadata, **extra)
 

@@ -13,6 +13,7 @@ class Scan:
     path: Path
     contrast: str
     mask: Path | None = None
+    lesion: Path | None = None
 
     @property
     def stem(self) -> str:
@@ -21,8 +22,8 @@ class Scan:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the scan or its mask does."""
-        files = [path for path in (self.path, self.mask) if path]
+        """Changes when the scan or one of its masks does."""
+        files = [path for path in (self.path, self.mask, self.lesion) if path]
         return " ".join(
             f"{p}:{p.stat().st_size}:{p.stat().st_mtime_ns}" if p.exists() else f"{p}:absent" for p in files
         )

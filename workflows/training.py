@@ -74,8 +74,8 @@ def init_template_wf(
 ) -> Workflow:
     """An affine round, then deformable ones, then a last match for the predictor to learn from.
 
-    Each of ``brains`` holds the ``in_file``, ``mask_file``, ``pose`` and ``label`` of one subject. Every
-    subject is a node of its own in every round.
+    Each of ``brains`` holds the ``in_file``, ``mask_file``, ``pose``, ``lesion_file`` and ``label`` of one
+    subject. Every subject is a node of its own in every round.
     """
     workflow = Workflow(name)
     each = {field: [brain[field] for brain in brains] for field in brains[0]}
@@ -101,6 +101,7 @@ def init_template_wf(
         match_files=match("match_last", template, settings=settings, contrast=contrast),
         contrast=contrast,
         prediction=prediction,
+        lesion_files=each["lesion_file"],
         seed=run.seed,
         device=run.device,
         reference_files=_references(workflow, scans, run),

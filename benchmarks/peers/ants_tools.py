@@ -1,4 +1,4 @@
-"""ANTs, which needs an environment of its own: ``ants_tools.py syn|syn-cc|atropos DATA.npz CORES OUT.npz``."""
+"""ANTs, in an environment of its own: ``ants_tools.py syn|syn-cc|atropos DATA.npz CORES OUT.npz [ITERATIONS]``."""
 
 import os
 import sys
@@ -10,8 +10,7 @@ os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = sys.argv[3]
 
 import ants
 
-# The default iterations stop before the finest level.
-CORRELATION = {"syn_metric": "CC", "syn_sampling": 2, "reg_iterations": (100, 70, 50)}
+CORRELATION = {"syn_metric": "CC", "syn_sampling": 2}
 
 method, data = sys.argv[1], dict(np.load(sys.argv[2]))
 results, seconds = [], []
@@ -24,7 +23,9 @@ for array in data["images"]:
             image, image.new_image_like((array > 0).astype("f")), i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]"
         )["segmentation"]
     else:
-        options = CORRELATION if method == "syn-cc" else {}
+        options = {}
+        if method == "syn-cc":
+            options = CORRELATION | {"reg_iterations": tuple(map(int, sys.argv[5].split("x")))}
         found = ants.registration(
             ants.from_numpy(data["template"], spacing=spacing), image, "SyNOnly", "Identity", **options
         )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import expm, expm_frechet
 from scipy.ndimage import gaussian_filter
 
+from ..errors import require
 from ..lbfgs import lbfgs
 from ..primitives.interpolation import sample, slope
 from ..volume import Volume, transform_points, translation
@@ -129,11 +130,19 @@ def coregister(fixed: Volume, fixed_mask: np.ndarray, moving: Volume, moving_mas
     return np.eye(4) if negligible else starts[0]
 
 
-def align_affine(fixed: Volume, moving: Volume, start: np.ndarray) -> np.ndarray:
-    """The affine from ``fixed``'s mm to ``moving``'s, for two stripped brains of one contrast."""
-    for spacing in (8.0, 3.0):
+def align_affine(fixed: Volume, moving: Volume, start: np.ndarray, weight: Volume | None = None) -> np.ndarray:
+    """The affine from ``fixed``'s mm to ``moving``'s, for two stripped brains of one contrast.
+
+    Points where ``moving`` has no ``weight`` are left out. Which those are changes with the matrix, so
+    the coarse fit is then repeated.
+    """
+    for spacing in (8.0, 3.0) if weight is None else (8.0, 8.0, 8.0, 3.0):
         reference = fixed.coarsened(spacing)
-        points = reference.positions().reshape(3, -1)
-        cost = unexplained_variance(reference.data.reshape(1, -1))
-        start, _ = fit_matrix(moving.padded().smoothed_for(spacing).padded(), points, cost, start)
+        points, values = reference.positions().reshape(3, -1), reference.data.ravel()
+        if weight is not None:
+            known = weight.smoothed_for(spacing).onto(reference, start, extend=True).data.ravel() > 0.8
+            require(values[known].any(), "its field of view holds too little of the brain to be registered")
+            points, values = points[:, known], values[known]
+        image = moving.padded().smoothed_for(spacing).padded()
+        start, _ = fit_matrix(image, points, unexplained_variance(values[None]), start)
     return start

@@ -6,7 +6,7 @@ own contrast, and a smooth deformation carries its outline onto the brain.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,8 +14,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from ..lddmm.maps import invert, pull
-from ..lddmm.registration import Registration, Subject
-from ..lddmm.settings import RegistrationSettings
+from ..lddmm.registration import Registration
+from ..lddmm.settings import PLAIN
+from ..lddmm.subject import Subject
 from ..volume import Volume, bounding_box, translation
 from .alignment import fit_matrix, scatter, unexplained_variance, values_at
 
@@ -24,7 +25,7 @@ _REACH_MM = 12  # How far outside the brain the atlas has anything to say.
 _SKULL_BASE_MM = -15  # Below this height, what surrounds the brain is face and neck.
 _SPACING_MM = 3.0
 _OUTLINE_MM = 1.5
-_DEFORMATION = RegistrationSettings(window_mm=15, kernel_mm=10, regularisation=0.02, velocity_mm=8, iterations=(15,))
+_DEFORMATION = replace(PLAIN, window_mm=15, kernel_mm=10, regularisation=0.02, velocity_mm=8, iterations=(15,))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Large deformation diffeomorphic metric mapping, by geodesic shooting from a template."""
 
 from .maps import invert, jacobian, pull
-from .registration import Registration, Space, Subject
+from .registration import Registration
 from .settings import RegistrationSettings
+from .space import Space
+from .subject import Subject
 
 __all__ = ["Registration", "RegistrationSettings", "Space", "Subject", "invert", "jacobian", "pull"]

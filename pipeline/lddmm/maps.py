@@ -6,9 +6,13 @@ import numpy as np
 
 from .. import separable
 from ..backend import Array, array_module
-from ..volume import Volume, transform_points
+from ..primitives.interpolation import sample, slope, splat
+from ..volume import Volume, transform_points, voxel_indices
+from .folds import LEAST_JACOBIAN, in_voxels, unfolded
+from .matrices import determinant, solve
 
-_INVERSE_TOLERANCE_MM = 0.01
+_INVERSE_TOLERANCE_VOXELS = 0.01
+_POINTS_AT_ONCE = 2**20
 
 
 def follow(field: Volume, points: Array) -> Array:
@@ -16,44 +20,65 @@ def follow(field: Volume, points: Array) -> Array:
     return points + field.at(transform_points(np.linalg.inv(field.affine), points), extend=True)
 
 
-def pull(image: Volume, field: Volume, affine: np.ndarray | None = None) -> Volume:
+def pull(image: Volume, field: Volume, affine: np.ndarray | None = None, extend: bool = False) -> Volume:
     """``image`` on the field's grid: each voxel reads where its displacement, and then ``affine``, leads."""
     to_voxels = np.linalg.solve(image.affine, np.eye(4) if affine is None else affine)
-    return field.holding(image.at(transform_points(to_voxels, field.positions() + field.data)))
+    return field.holding(image.at(transform_points(to_voxels, field.positions() + field.data), extend))
 
 
-def _origins(field: Volume, goals: Array, guesses: Array) -> Array:
-    """The points that ``field`` moves onto ``goals``, by damped fixed-point steps on those not yet settled."""
-    shape, found = goals.shape, guesses.reshape(3, -1)
-    unsettled = array_module(goals).arange(found.shape[1])
-    goals = goals.reshape(3, -1)
-    points = found
-    for _ in range(30):
-        for _ in range(2):
-            miss = follow(field, points) - goals
-            points = points - 0.7 * miss
-        found[:, unsettled] = points
-        far = abs(miss).max(0) > _INVERSE_TOLERANCE_MM
-        if not far.any():
+def _rough_inverse(moves: Array) -> Array:
+    """Each voxel leaves the way back where it lands. One that nothing lands near reverses its own move."""
+    shape = moves.shape[1:]
+    ends = voxel_indices(shape, moves) + moves
+    left = splat(array_module(moves).concatenate([moves, moves[:1] * 0 + 1]), ends, shape)
+    left = separable.smooth(left, [0.6] * 3)
+    return -(left[:3] + 1e-6 * moves) / (left[3] + 1e-6)
+
+
+def _newton(moves: Array, goals: Array, found: Array) -> Array:
+    """Improve the points ``found`` (3, n) until they move onto ``goals``. All is in voxels."""
+    xp, points = array_module(goals), found
+    unsettled = xp.arange(found.shape[1])
+    for attempt in range(40):
+        miss = points + sample(moves, points) - goals
+        far = xp.flatnonzero(abs(miss).max(0) > _INVERSE_TOLERANCE_VOXELS)
+        if not len(far):
             break
         unsettled = unsettled[far]
-        goals = goals[:, far]
-        points = points[:, far]
-    return found.reshape(shape)
+        goals, points, miss = (array.take(far, axis=1) for array in (goals, points, miss))
+        rows = [slope(component[None], points, xp.ones_like(points[:1])) for component in moves]
+        for axis in range(3):
+            rows[axis][axis] += 1
+        step = solve(rows, miss, LEAST_JACOBIAN)
+        # The slope holds within one cell only, and a step that stays long may hop between two for ever.
+        points = points - step / (abs(step).max(0) / 0.92**attempt).clip(1, None)
+        found[:, unsettled] = points
+    return found
+
+
+def _origins(field: Volume, goals: Array) -> Array:
+    """The points, in mm, that ``field`` moves onto ``goals``."""
+    moves = in_voxels(field)
+    back = _rough_inverse(moves)
+    points = transform_points(np.linalg.inv(field.affine), goals).reshape(3, -1)
+    for first in range(0, points.shape[1], _POINTS_AT_ONCE):
+        part = points[:, first : first + _POINTS_AT_ONCE]
+        part[...] = _newton(moves, part.copy(), part + sample(back, part))
+    return transform_points(field.affine, points).reshape(goals.shape)
 
 
 def invert(field: Volume) -> Volume:
     """The inverse map, on the same grid."""
     positions = field.positions()
-    return field.holding(_origins(field, positions, positions - field.data) - positions)
+    return field.holding(_origins(field, positions) - positions)
 
 
 def jacobian(field: Volume) -> Volume:
     """The determinant of the map's derivative: above 1 where it expands."""
-    in_voxels = transform_points(np.linalg.inv(field.affine) * [1, 1, 1, 0], field.data)
-    (a, d, g), (b, e, h), (c, f, i) = separable.gradient(in_voxels)
-    a, e, i = a + 1, e + 1, i + 1
-    return field.holding(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
+    columns = separable.gradient(in_voxels(field))
+    for axis in range(3):
+        columns[axis][axis] += 1
+    return field.holding(determinant(columns))
 
 
 @dataclass(frozen=True)
@@ -77,9 +102,9 @@ class Fields:
 
 def with_affine(field: Volume, affine: np.ndarray, subject: Volume) -> Fields:
     """Join a deformation of template space with the ``affine`` that then leads onto ``subject``'s grid."""
-    positions, back = field.positions(), np.linalg.inv(affine)
+    positions = field.positions()
     forward = transform_points(affine, positions + field.data) - positions
     # The inverse is solved at the subject's own voxels; interpolating it there would add to its error.
-    goals = transform_points(back, subject.positions())
-    origins = _origins(field, goals, follow(invert(field), goals))
-    return Fields(field.holding(forward), subject.holding(origins - subject.positions()))
+    backward = _origins(field, transform_points(np.linalg.inv(affine), subject.positions()))
+    backward -= subject.positions()
+    return Fields(field.holding(forward), unfolded(subject.holding(backward)))

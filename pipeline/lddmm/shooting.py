@@ -5,35 +5,40 @@ carries Dφ⁻ᵀ m₀, and all move with the velocity K m, where m is their mom
 That is EPDiff in Lagrangian form. It yields φ, template to subject, with no map to invert or compose.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
 from scipy.fft import dct
 
 from .. import separable
-from ..backend import Array, array_module, elementwise, inner, like
+from ..backend import Array, inner, like
 from ..primitives.interpolation import sample, slope, splat
 from ..primitives.products import along_axes, transposed
 from ..volume import Volume, voxel_indices
+from .matrices import solve
 
 type Pullback = Callable[[Array], Array]
 
-_CROWDED = 0.4
-_FLATTEST = 0.02  # A smaller determinant is a fold, and must not overflow before it can be reported.
+_WIDER = 3  # How many times as long the kernel's wide part is.
+
+# Dφ⁻ᵀ grows without bound as a cell flattens, and the momentum then flattens it further. So growth stops here.
+_FLATTEST = 0.25
 
 
 class Kernel:
-    """K = (1 − length² ∇²)^−order, applied by cosine transforms."""
+    """K = (1 − length² ∇²)^−order, plus ``wide_share`` of a wider one like it; applied by cosine transforms."""
 
-    def __init__(self, grid: Volume, length_mm: float, order: int) -> None:
+    def __init__(self, grid: Volume, length_mm: float, order: int, wide_share: float) -> None:
         bases = [dct(np.eye(size), axis=0, norm="ortho") if size > 1 else None for size in grid.shape]
         self.bases = separable.placed(bases, grid.data)
         waves = [
             (2 - 2 * np.cos(np.pi * np.arange(size) / size)) / step**2
             for size, step in zip(grid.shape, grid.spacing, strict=True)
         ]
-        self.spectrum = like((1 + length_mm**2 * reduce(np.add.outer, waves)) ** -order, grid.data)
+        laplacian = reduce(np.add.outer, waves)
+        narrow, wide = ((1 + length**2 * laplacian) ** -order for length in (length_mm, _WIDER * length_mm))
+        self.spectrum = like(narrow + wide_share * wide, grid.data)
 
     def __call__(self, field: Array, power: float = 1) -> Array:
         coefficients = along_axes(field, self.bases)
@@ -41,30 +46,24 @@ class Kernel:
         return along_axes(coefficients * gain, transposed(self.bases))
 
 
-@elementwise
-def _solve(
-    a: Array, b: Array, c: Array, d: Array, e: Array, f: Array, g: Array, h: Array, i: Array,
-    x: Array, y: Array, z: Array, floor: Array,
-) -> tuple[Array, Array, Array]:  # fmt: skip
-    """Cramer's rule for the matrix with rows (a b c), (d e f), (g h i), at every voxel."""
-    p, q, r = e * i - f * h, f * g - d * i, d * h - e * g
-    size = a * p + b * q + c * r
-    size = size * (size >= floor) + floor * (size < floor)
-    return (
-        (p * x + (c * h - b * i) * y + (b * f - c * e) * z) / size,
-        (q * x + (a * i - c * g) * y + (c * d - a * f) * z) / size,
-        (r * x + (b * g - a * h) * y + (a * e - b * d) * z) / size,
-    )
+class Differences:
+    """Dφ by finite differences of the nodes, under a ``rule`` of `separable`. Across one slice, φ is the identity."""
 
+    def __init__(self, grid: Volume, rule: Callable[[int], np.ndarray]) -> None:
+        self.shape = grid.shape
+        self.axes = [
+            separable.placed([rule(size), *[None] * (2 - axis)], grid.data) for axis, size in enumerate(self.shape)
+        ]
 
-def _solve_rows(rows: list[Array] | list[list[Array]], right: Array) -> Array:
-    entries = [entry.ravel() for row in rows for entry in row]
-    solution = _solve(*entries, *right.reshape(3, -1), right.dtype.type(_FLATTEST))
-    return array_module(right).stack(solution).reshape(right.shape)
+    def columns(self, nodes: Array) -> list[Array]:
+        columns = [along_axes(nodes, difference) for difference in self.axes]
+        for axis, size in enumerate(self.shape):
+            if size == 1:
+                columns[axis][axis] = 1
+        return columns
 
-
-def _cross(first: Array, second: Array) -> Array:
-    return array_module(first).stack([first[i - 2] * second[i - 1] - first[i - 1] * second[i - 2] for i in range(3)])
+    def adjoint(self, columns: Iterable[Array]) -> Array:
+        return sum(along_axes(column, transposed(axis)) for column, axis in zip(columns, self.axes, strict=True))
 
 
 class Shooter:
@@ -77,27 +76,16 @@ class Shooter:
         self.grid, self.kernel, self.steps = grid, kernel, steps
         self.identity = voxel_indices(grid.shape, grid.data)
         self.spacing = like(grid.spacing, grid.data).reshape(3, 1, 1, 1)
-        self.derivatives, self.edges = (
-            [separable.placed([rule(size), *[None] * (2 - axis)], grid.data) for axis, size in enumerate(grid.shape)]
-            for rule in (separable.derivative, separable.forward_difference)
-        )
+        self.derivatives = Differences(grid, separable.derivative)
 
     def _flow(self, field: Array) -> Array:
         """K, between momenta and velocities that are both counted in voxels."""
         return self.kernel(field) / self.spacing**2
 
-    def _columns(self, nodes: Array, differences: list[list[Array]]) -> list[Array]:
-        """Dφ by finite differences. Across a single slice, φ is the identity."""
-        columns = [along_axes(nodes, difference) for difference in differences]
-        for axis, size in enumerate(self.grid.shape):
-            if size == 1:
-                columns[axis][axis] = 1
-        return columns
-
     def _carried(self, nodes: Array, momentum: Array) -> tuple[list[Array], Array]:
         """The columns of Dφ, and the particles' momenta Dφ⁻ᵀ m₀."""
-        columns = self._columns(nodes, self.derivatives)
-        return columns, _solve_rows(columns, momentum)
+        columns = self.derivatives.columns(nodes)
+        return columns, solve(columns, momentum, _FLATTEST)
 
     def _velocity(self, nodes: Array, momentum: Array) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
         """The particles' velocities, and the adjoint with respect to both arguments."""
@@ -106,13 +94,17 @@ class Shooter:
 
         def pullback(gradient: Array) -> tuple[Array, Array]:
             dual = self._flow(splat(gradient, nodes, self.grid.shape))
-            by_momentum = _solve_rows([[column[i] for column in columns] for i in range(3)], sample(dual, nodes))
+            rows = [[column[i] for column in columns] for i in range(3)]
+            by_momentum = solve(rows, sample(dual, nodes), _FLATTEST)
             by_nodes = slope(field, nodes, gradient) + slope(dual, nodes, carried)
-            for share, derivative in zip(by_momentum, self.derivatives, strict=True):
-                by_nodes -= along_axes(carried * share, transposed(derivative))
+            by_nodes -= self.derivatives.adjoint(carried * share for share in by_momentum)
             return by_nodes, by_momentum
 
         return sample(field, nodes), pullback
+
+    def _first_velocity(self, momentum: Array) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+        """`_velocity` while the particles still lie on the nodes, where nothing needs carrying or spreading."""
+        return self._flow(momentum), lambda gradient: (0, self._flow(gradient))
 
     def shoot(self, momentum: Array, time: float = 1.0) -> tuple[Array, Pullback]:
         """Where the nodes end, in voxels of the grid, by the midpoint rule; and the exact adjoint of that."""
@@ -120,8 +112,8 @@ class Shooter:
         momentum = momentum * self.spacing
         dt = time / self.steps
         stages = []
-        for _ in range(self.steps):
-            first, from_first = self._velocity(nodes, momentum)
+        for step in range(self.steps):
+            first, from_first = self._velocity(nodes, momentum) if step else self._first_velocity(momentum)
             second, from_second = self._velocity(nodes + dt / 2 * first, momentum)
             nodes = nodes + dt * second
             stages.append((from_first, from_second))
@@ -136,18 +128,6 @@ class Shooter:
             return total * self.spacing
 
         return nodes, pullback
-
-    def crowding(self, nodes: Array) -> tuple[float, Callable[[], Array]]:
-        """A barrier against folds that the grid is too coarse to rule out: mean((limit − det Dφ)₊²)."""
-        edges = self._columns(nodes, self.edges)
-        cofactors = [_cross(edges[axis - 2], edges[axis - 1]) for axis in range(3)]
-        shortfall = (_CROWDED - (edges[0] * cofactors[0]).sum(0)).clip(0, None)
-
-        def gradient() -> Array:
-            share = shortfall * (-2 / shortfall.size)
-            return sum(along_axes(share * c, transposed(e)) for c, e in zip(cofactors, self.edges, strict=True))
-
-        return inner(shortfall, shortfall) / shortfall.size, gradient
 
     def energy(self, momentum: Array, time: float) -> float:
         """⟨m, K m⟩ at ``time`` along the geodesic. In exact arithmetic it is constant."""

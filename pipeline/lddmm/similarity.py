@@ -15,7 +15,6 @@ from ..volume import Volume
 type Mismatch = tuple[float, Callable[[], Array]]
 type Similarity = Callable[[Array], Mismatch]
 
-_NOISE_VARIANCE = 1e-3  # Of images with mean 1 in the brain. Flatter windows carry little weight.
 _NARROWEST_VOXELS = 3
 _STEPS_IN_A_WINDOW = 2  # Windows that overlap by more than half repeat each other.
 
@@ -59,9 +58,10 @@ class LocalCorrelation:
     """One minus the correlation in small windows, which ignores local gain and offset.
 
     Within a window each voxel counts by its weight, and the window by the share of it that has data.
+    A window whose variance is under ``noise`` pulls little.
     """
 
-    def __init__(self, template: Volume, window_mm: float, weight: Array | None = None) -> None:
+    def __init__(self, template: Volume, window_mm: float, noise: float, weight: Array | None = None) -> None:
         widths = (window_mm / template.spacing).clip(_NARROWEST_VOXELS)
         boxes = []
         for size, width in zip(template.shape, widths, strict=True):
@@ -69,11 +69,12 @@ class LocalCorrelation:
             boxes.append(None if box is None else box[:: int(width / _STEPS_IN_A_WINDOW)])
         self.windows = separable.placed(boxes, template.data)
         self.shape, self.template = template.shape, template.data.ravel()
+        self.noise = noise
         self.weight = None if weight is None else weight.ravel()
         self.share = 1 if self.weight is None else (1 - self._sums(1 - self.weight)).clip(1e-3, None)
         weighted = self._weighted(self.template)
         self.mean = self._means(weighted)
-        self.variance = abs(self._means(weighted * self.template) - self.mean**2) + _NOISE_VARIANCE
+        self.variance = abs(self._means(weighted * self.template) - self.mean**2) + noise
 
     def _weighted(self, image: Array) -> Array:
         return image if self.weight is None else image * self.weight
@@ -93,7 +94,7 @@ class LocalCorrelation:
         warped = warped.ravel()
         weighted = self._weighted(warped)
         means = (self._means(image) for image in (weighted, *_products(weighted, warped, self.template)))
-        value, *slopes = _correlation(*means, self.mean, self.variance, warped.dtype.type(_NOISE_VARIANCE))
+        value, *slopes = _correlation(*means, self.mean, self.variance, warped.dtype.type(self.noise))
 
         def gradient() -> Array:
             force = _force(*(self._spread(slope / value.size) for slope in slopes), warped, self.template)

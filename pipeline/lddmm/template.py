@@ -1,18 +1,16 @@
 """An unbiased template: register every subject, average, and move the average to the mean shape."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import expm, logm, polar
+from scipy.linalg import expm, logm
 
 from ..anatomy.alignment import align_affine
-from ..backend import like, to_numpy
-from ..errors import require
-from ..metrics import correlation
+from ..backend import to_numpy
 from ..volume import Volume, bounding_box, grid_around, transform_points, translation
-from .maps import invert, jacobian, pull
-from .registration import Space, Subject
+from .maps import invert, pull
+from .space import Space
+from .subject import Subject
 
 _MARGIN_MM = 8.0
 _BRAIN_LEVEL = 0.2
@@ -46,14 +44,6 @@ def empty_template(points: np.ndarray, spacing: float, is_slice: bool) -> Volume
     return grid_around(np.floor(low / spacing) * spacing * flat, high * flat, spacing)
 
 
-def roughly_placed(image: Volume, mask: np.ndarray, pose: np.ndarray) -> Subject:
-    """The stripped brain, with its centre of mass at the origin and only the rotation of ``pose``."""
-    brain = image.holding(image.data * mask).cropped(bounding_box(mask))
-    affine = translation(brain.centroid())
-    affine[:3, :3] = polar(pose[:3, :3])[0]
-    return Subject(brain, affine)
-
-
 def first_template(subjects: Iterable[Subject], spacing: float, is_slice: bool) -> Volume:
     """The mean of roughly placed subjects, on a grid that fits it."""
     field = empty_template(np.array([[-120.0, 120], [-140, 140], [-120, 120]]), max(spacing, 2.0), is_slice)
@@ -66,53 +56,11 @@ def first_template(subjects: Iterable[Subject], spacing: float, is_slice: bool) 
     return mean.onto(empty_template(transform_points(mean.affine, corners), spacing, is_slice))
 
 
-def place(template: Volume, brain: Volume, start: np.ndarray) -> Subject:
+def place(template: Volume, brain: Volume, start: np.ndarray, weight: Volume | None = None) -> Subject:
     """Align ``brain`` affinely, from a rough matrix whose shift is replaced by that of the centres of mass."""
     host = template.holding(to_numpy(template.data))
     start = translation(brain.centroid() - (start @ [*host.centroid(), 1])[:3]) @ start
-    return Subject(brain, align_affine(host, brain, start))
-
-
-@dataclass(frozen=True)
-class Mapped:
-    """A subject in template space. ``field`` and ``jacobian`` leave out the affine part.
-
-    ``momentum`` is the one that was shot: ``share`` of the one given.
-    """
-
-    momentum: np.ndarray
-    share: float
-    field: Volume
-    warped: Volume
-    jacobian: Volume
-    scores: dict[str, float]
-
-
-def map_subject(space: Space, subject: Subject, momentum: np.ndarray) -> Mapped:
-    """Shoot ``momentum`` and judge the result, on the CPU.
-
-    A geodesic that folds the brain only near its end is stopped short. One that folds sooner, or that
-    misses the template, is refused.
-    """
-    template = space.template.holding(to_numpy(space.template.data))
-    image = subject.image.padded().smoothed_for(template.spacing[0])
-    brain = brain_of(template)
-    for share in _SHARES:
-        field = template.holding(to_numpy(space.displacement(like(share * momentum, space.template.data)).data))
-        warped = pull(image, field, subject.affine)
-        determinant = jacobian(field)
-        folded = int((~(determinant.data[brain | (warped.data > 0)] > _LEAST_JACOBIAN)).sum())
-        if not folded:
-            break
-    require(not folded, f"the registration folds at {folded} voxels of the brain")
-    before, after = (correlation(template.data, v.data, brain) for v in (image.onto(template, subject.affine), warped))
-    require(after >= _LEAST_CORRELATION, f"the registration failed: its correlation with the template is {after:.2f}")
-    scores = {
-        "correlation_before": before,
-        "correlation_after": after,
-        "jacobian_min": float(determinant.data[brain].min()),
-    }
-    return Mapped(share * momentum, share, field, warped, determinant, scores)
+    return Subject(brain, align_affine(host, brain, start, weight), weight)
 
 
 def recentre(space: Space, mean: Volume, momentum: np.ndarray, stretch: np.ndarray) -> Volume:

@@ -1,7 +1,9 @@
-"""Predicting a momentum in stages: shoot, pull the subject back, predict what remains, add."""
+"""Predicting a momentum in stages, coarse to fine: shoot, pull the subject back, predict what remains, add."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 from math import ceil
 
 import numpy as np
@@ -9,7 +11,9 @@ from scipy.ndimage import binary_dilation
 
 from .. import separable
 from ..backend import Array, inner, like
-from ..lddmm.registration import Space, Subject, Warp
+from ..lddmm.registration import Match
+from ..lddmm.space import Space
+from ..lddmm.subject import Subject
 from ..lddmm.template import brain_of
 from ..store import Progress, silent
 from .coupled import learn_scdl
@@ -22,55 +26,111 @@ type Learner = Callable[[Array, Array, PredictionSettings, np.random.Generator],
 
 @dataclass(frozen=True)
 class Stage:
-    """Patches are divided by ``input_scale`` for the regressor, and its average is multiplied by ``gain``."""
+    """Patches are divided by ``input_scale`` for the regressor, and its average is multiplied by ``gain``.
+
+    ``halvings`` says how far below the finest level the stage works.
+    """
 
     regressor: Regressor
     input_scale: float
     gain: float
+    halvings: int = 0
+
+
+class _Level:
+    """What the stages at one level share. Estimates are whitened momenta on that level's grid."""
+
+    def __init__(self, space: Space, settings: PredictionSettings) -> None:
+        self.space, self.settings = space, settings
+        flat = space.template.is_slice
+        self.size, stride = (settings.patch_2d, settings.stride_2d) if flat else (settings.patch_3d, settings.stride_3d)
+        self.brain = binary_dilation(brain_of(space.momentum_grid), iterations=2)
+        self.patches = Patches(self.brain, self.size, stride)
+        self.axes = 2 if flat else 3
+        self.channels = 1 if space.scalar else self.axes
+
+    @cached_property
+    def every_patch(self) -> Patches:
+        return Patches(self.brain, self.size, 1)
+
+    def estimate_of(self, momentum: Array) -> Array:
+        return self.space.whitened(self.space.resized(momentum))
+
+    def momentum_of(self, estimate: Array) -> Array:
+        return self.space.whitened(estimate, -1)
+
+    def appearance(self, match: Match, estimate: Array) -> Array:
+        """How the subject, pulled back by the estimate so far, still differs from the template.
+
+        That is the paper's subject minus template, or the force with which the similarity pulls on each
+        voxel; both are zero where the subject has no data. Either is given the grid and the smoothness of
+        what is to be predicted.
+        """
+        space, template = self.space, self.space.image.data
+        nodes = space.nodes(self.momentum_of(estimate))
+        warped, _ = match.warp(nodes)
+        if self.settings.appearance == "difference":
+            weight = match.weight_at(nodes)
+            difference = warped - template if weight is None else (warped - template) * weight
+            if space.scalar:
+                return difference[None]
+            return space.whitened(space.coarsened(difference * space.normal[: self.axes]))
+        pull = match.similarity(nodes)(warped)[1]() * warped.size
+        forces = [edges * pull for edges in separable.gradient(warped + template)[: self.axes]]
+        if space.scalar:
+            return sum(force * normal for force, normal in zip(forces, space.normal, strict=False))[None]
+        return space.whitened(space.xp.stack([space.coarsened(force) for force in forces]))
+
+    def correction(self, stage: Stage, appearance: Array) -> Array:
+        correction = self.space.zero()
+        correction[: self.channels] = stage.gain * self.patches.map(stage.regressor, appearance / stage.input_scale)
+        return correction
+
+    def fit(self, seen: list[Array], left: list[Array], learner: Learner, rng: np.random.Generator) -> Stage:
+        """A stage that predicts what is ``left`` from what is ``seen``, with a gain of 1."""
+        chosen = [self.every_patch.draw(ceil(self.settings.samples / len(seen)), rng) for _ in seen]
+        inputs, outputs = (
+            self.space.xp.concatenate([self.every_patch.read(*case) for case in zip(fields, chosen, strict=True)])
+            for fields in (seen, left)
+        )
+        input_scale, output_scale = ((inner(rows, rows) / len(rows)) ** 0.5 + 1e-12 for rows in (inputs, outputs))
+        return Stage(learner(inputs / input_scale, outputs / output_scale, self.settings, rng), input_scale, 1.0)
 
 
 class Cascade:
-    """Stages that predict a whitened momentum (see `Space.whitened`) in one template's space."""
+    """Stages that predict a subject's initial momentum in one template's space.
+
+    Parameters
+    ----------
+    space : Space
+        The template's finest level.
+    settings : PredictionSettings
+        The patches and dictionaries.
+    stages : sequence of Stage
+        Those of a stored model. Without any, call `learn`.
+    """
 
     def __init__(self, space: Space, settings: PredictionSettings, stages: Sequence[Stage] = ()) -> None:
         self.space = space
         self.settings = settings
         self.stages = list(stages)
-        flat = space.template.is_slice
-        size, stride = (settings.patch_2d, settings.stride_2d) if flat else (settings.patch_3d, settings.stride_3d)
-        brain = binary_dilation(brain_of(space.momentum_grid), iterations=2)
-        self.patches, self.every_patch = Patches(brain, size, stride), Patches(brain, size, 1)
-        self.channels = 1 if space.scalar else 2 if flat else 3
+        self._levels: dict[int, _Level] = {}
 
-    def appearance(self, warp: Warp, estimate: Array) -> Array:
-        """How the subject, pulled back by the estimate so far, still differs from the template.
-
-        That is the paper's subject minus template, or the force with which the similarity pulls on each
-        voxel. Either is given the grid and the smoothness of what is to be predicted.
-        """
-        space = self.space
-        warped, _ = warp(space.shooter.shoot(space.as_vector(space.whitened(estimate, -1)))[0])
-        if self.settings.appearance == "difference":
-            difference = warped - space.template.data
-            vectors = difference * space.normal[: self.channels]
-            return difference[None] if space.scalar else space.whitened(space.coarsened(vectors))
-        edges = space.xp.stack(separable.gradient(warped + space.template.data)[: 2 if space.template.is_slice else 3])
-        forces = edges * (space.similarity(warped)[1]() * warped.size)
-        if space.scalar:
-            return (forces * space.normal[: len(forces)]).sum(0, keepdims=True)
-        return space.whitened(space.coarsened(forces))
-
-    def _correction(self, stage: Stage, appearance: Array) -> Array:
-        correction = self.space.zero()
-        correction[: self.channels] = stage.gain * self.patches.map(stage.regressor, appearance / stage.input_scale)
-        return correction
+    def _level(self, halvings: int) -> _Level:
+        if halvings not in self._levels:
+            self._levels[halvings] = _Level(self.space.level(halvings), self.settings)
+        return self._levels[halvings]
 
     def __call__(self, subject: Subject) -> Array:
         """The subject's predicted initial momentum."""
-        warp, estimate = self.space.warper(subject), self.space.zero()
-        for stage in self.stages:
-            estimate += self._correction(stage, self.appearance(warp, estimate))
-        return self.space.whitened(estimate, -1)
+        momentum = self.space.zero()
+        for halvings, stages in groupby(self.stages, lambda stage: stage.halvings):
+            level = self._level(halvings)
+            match, estimate = Match(level.space, subject), level.estimate_of(momentum)
+            for stage in stages:
+                estimate += level.correction(stage, level.appearance(match, estimate))
+            momentum = level.momentum_of(estimate)
+        return self.space.resized(momentum)
 
     def learn(
         self,
@@ -85,29 +145,31 @@ class Cascade:
         Where there are fewer subjects than ``cases``, they come again under a deformation drawn from the
         span of the study's own, which the cascade must undo as well.
         """
-        goals = [self.space.whitened(like(momentum, self.space.template.data)) for momentum in momenta]
-        cases = [(index, self.space.zero()) for index in range(len(goals))]
-        for extra in range(self.settings.cases - len(goals)):
-            mixture = rng.normal(0, 0.5 / len(goals) ** 0.5, len(goals)).tolist()
-            cases.append((extra % len(goals), sum(share * goal for share, goal in zip(mixture, goals, strict=True))))
-        for number in range(1, self.settings.stages + 1):
-            seen = [self.appearance(self.space.warper(subjects[index]()), estimate) for index, estimate in cases]
-            left = [(goals[index] - estimate)[: self.channels] for index, estimate in cases]
-            stage = self._fit(seen, left, learner, rng)
-            # Averaging shrinks a prediction, so its gain is fitted on whole fields.
-            corrections = [self._correction(stage, appearance) for appearance in seen]
-            agreement = sum(inner(made[: self.channels], rest) for made, rest in zip(corrections, left, strict=True))
-            gain = agreement / (sum(inner(made, made) for made in corrections) + 1e-20)
-            for (_, estimate), correction in zip(cases, corrections, strict=True):
-                estimate += gain * correction
-            self.stages.append(Stage(stage.regressor, stage.input_scale, gain))
-            progress(f"predictor: stage {number} of {self.settings.stages}")
-
-    def _fit(self, seen: list[Array], left: list[Array], learner: Learner, rng: np.random.Generator) -> Stage:
-        chosen = [self.every_patch.draw(ceil(self.settings.samples / len(seen)), rng) for _ in seen]
-        inputs, outputs = (
-            self.space.xp.concatenate([self.every_patch.read(*case) for case in zip(fields, chosen, strict=True)])
-            for fields in (seen, left)
-        )
-        input_scale, output_scale = ((inner(rows, rows) / len(rows)) ** 0.5 + 1e-12 for rows in (inputs, outputs))
-        return Stage(learner(inputs / input_scale, outputs / output_scale, self.settings, rng), input_scale, 1.0)
+        momenta = [like(momentum, self.space.template.data) for momentum in momenta]
+        count = max(self.settings.cases_for(self.space.template.data.size), len(momenta))
+        owners = [case % len(momenta) for case in range(count)]
+        current = [self.space.zero() for _ in momenta]
+        for _ in owners[len(momenta) :]:
+            mixture = rng.normal(0, 0.5 / len(momenta) ** 0.5, len(momenta)).tolist()
+            current.append(sum(share * momentum for share, momentum in zip(mixture, momenta, strict=True)))
+        schedule = self.settings.schedule()
+        for halvings, stages in groupby(schedule):
+            level = self._level(halvings)
+            goals = [level.estimate_of(momentum) for momentum in momenta]
+            estimates = [level.estimate_of(momentum) for momentum in current]
+            matches = [Match(level.space, subject()) for subject in subjects]
+            for _ in stages:
+                cases = list(zip(owners, estimates, strict=True))
+                seen = [level.appearance(matches[owner], estimate) for owner, estimate in cases]
+                left = [(goals[owner] - estimate)[: level.channels] for owner, estimate in cases]
+                stage = level.fit(seen, left, learner, rng)
+                # Averaging shrinks a prediction, so its gain is fitted on whole fields.
+                corrections = [level.correction(stage, appearance) for appearance in seen]
+                pairs = zip(corrections, left, strict=True)
+                agreement = sum(inner(made[: level.channels], rest) for made, rest in pairs)
+                gain = agreement / (sum(inner(made, made) for made in corrections) + 1e-20)
+                for estimate, correction in zip(estimates, corrections, strict=True):
+                    estimate += gain * correction
+                self.stages.append(replace(stage, gain=gain, halvings=halvings))
+                progress(f"predictor: stage {len(self.stages)} of {len(schedule)}")
+            current = [level.momentum_of(estimate) for estimate in estimates]

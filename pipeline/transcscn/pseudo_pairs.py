@@ -1,6 +1,7 @@
 """Aligned pairs, made up from sessions that have one side only. Each is made once, and kept in the run's store."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..anatomy.regions import BRAIN, OUTSIDE
 from ..backend import device_module, to_numpy
 from ..lddmm.maps import pull
 from ..lddmm.registration import Registration
-from ..lddmm.settings import RegistrationSettings
+from ..lddmm.settings import PLAIN
 from ..lddmm.template import place
 from ..volume import Volume
 from .slicing import Example, to_stack
@@ -21,7 +22,7 @@ type Couple = tuple[Example, Example]
 
 _MOST_PAIRS = 40
 _MATCHING_MM = 2.0
-_MATCHING = RegistrationSettings(window_mm=8, iterations=(15, 12))
+_MATCHING = replace(PLAIN, window_mm=8, iterations=(15, 12))
 _LARGEST_SURPRISE = 0.3  # A registered target that strays further from the rough one shows a lesion or a mismatch.
 _TRANSLATION_NOISE = 0.04  # Keeps a network from decoding a translation's faintest traces of its original.
 _BLOTCHES = {12: 0.2, 36: 0.3}  # For each size in mm, their strength as a share of the brain's spread.

@@ -1,0 +1,105 @@
+"""A brain to be registered, and which parts of it hold data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from scipy.linalg import polar
+
+from .. import separable
+from ..errors import require
+from ..volume import Volume, bounding_box, translation
+
+_MARGIN_MM = 12.0  # How far a gap is filled in, and so how far a map may stray into it unharmed.
+_RIM_MM = 1.0  # Voxels this near to a gap are partly in it.
+_THINNEST_GAP_MM = 3.0
+
+# A brain that ends by itself tapers, so its last slice is small, and much smaller than one 3 mm further in.
+_TAPER_MM, _TAPER, _SMALLEST_FACE = 3.0, 0.6, 0.03
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A brain, and where it lies in a template's space.
+
+    Attributes
+    ----------
+    image : Volume
+        The brain, with a mean of 1 and zeros around it.
+    affine : numpy.ndarray
+        The 4×4 matrix from the template's RAS millimetres to the image's.
+    weight : Volume, optional
+        1 where the image holds data, and 0 in lesions and beyond a cut field of view. It keeps its edge
+        values past its edge. What has no weight pulls on nothing.
+    """
+
+    image: Volume
+    affine: np.ndarray
+    weight: Volume | None = None
+
+    def known(self, grid: Volume) -> np.ndarray:
+        """Where on a grid in the template's space the subject has data, going by the affine alone."""
+        if self.weight is None:
+            return np.ones(grid.shape, bool)
+        return self.weight.onto(grid, self.affine, extend=True).data > 0.5
+
+
+def _cut_faces(mask: np.ndarray, spacing: np.ndarray) -> list[tuple[slice, ...]]:
+    """The parts of the array beyond each side at which the brain ends flat, in an array that has room around it."""
+    power = 0.5 if mask.shape[2] == 1 else 1  # On a single slice, faces are lengths.
+    beyond = []
+    for axis in np.flatnonzero(np.array(mask.shape) > 1):
+        areas = mask.sum(tuple({0, 1, 2} - {axis}))
+        first, last = np.flatnonzero(areas)[[0, -1]]
+        depth = min(max(round(_TAPER_MM / spacing[axis]), 1), last - first)
+        for end, inner, side in ((first, first + depth, slice(first)), (last, last - depth, slice(last + 1, None))):
+            if areas[end] > max(_TAPER**power * areas[inner], _SMALLEST_FACE**power * areas.max()):
+                beyond.append((*[slice(None)] * axis, side))
+    return beyond
+
+
+def _blank_parts(brain: Volume, mask: np.ndarray) -> np.ndarray:
+    """Thick stretches of zeros that reach into the mask from outside, as resampling a cut scan leaves them."""
+    blank = brain.data == 0
+    core = blank & mask
+    if core.any():
+        core = separable.smooth(core.astype(np.float32), _THINNEST_GAP_MM / 2 / brain.spacing) > 0.9
+    if not core.any():
+        return core
+    parts, _ = ndimage.label(blank)
+    outside = parts == parts[0, 0, 0]
+    near = separable.smooth((core & outside).astype(np.float32), _MARGIN_MM / 2 / brain.spacing) > 0.01
+    return outside & near
+
+
+def _filled_in(brain: Volume, known: np.ndarray) -> Volume:
+    """Gaps take the values around them, so that they have no edge to be mistaken for the brain's."""
+    sums, counts = separable.smooth(np.stack([brain.data * known, known]), _MARGIN_MM / 3 / brain.spacing)
+    return brain.holding(np.where(known, brain.data, sums / (counts + np.float32(1e-3))))
+
+
+def roughly_placed(image: Volume, mask: np.ndarray, pose: np.ndarray, lesion: np.ndarray | None = None) -> Subject:
+    """The stripped brain, with its centre of mass at the origin and only the rotation of ``pose``.
+
+    Its weight leaves out the ``lesion`` mask, and whatever a short field of view has cut off.
+    """
+    box = bounding_box(mask)
+    hurt = np.zeros_like(mask) if lesion is None else lesion
+    tight = image.cropped(box).holding(np.stack([image.data[box] * mask[box], mask[box], hurt[box]]))
+    roomy = tight.padded(np.ceil(_MARGIN_MM / image.spacing).astype(int))
+    brain, inside, gaps = roomy.holding(roomy.data[0]), roomy.data[1] > 0, roomy.data[2] > 0
+    gaps |= _blank_parts(brain, inside)
+    for side in _cut_faces(inside, image.spacing):
+        gaps[side] = True
+
+    weight = None
+    if gaps.any():
+        known = separable.smooth(gaps.astype(np.float32), _RIM_MM / image.spacing) < 0.1
+        require(brain.data[known].any(), "nothing of the brain is left outside its lesion")
+        brain = _filled_in(brain.holding(brain.data / brain.data[known & inside].mean()), known)
+        weight = brain.holding(known.astype(np.float32))
+    else:
+        brain = tight.holding(tight.data[0])
+    affine = translation(brain.centroid())
+    affine[:3, :3] = polar(pose[:3, :3])[0]
+    return Subject(brain, affine, weight)
