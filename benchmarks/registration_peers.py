@@ -25,7 +25,7 @@ from sparsebrain.pipeline.volume import Volume, transform_points
 STUDIES = ("ixi-slices", "ixi", "oasis")
 STOPS = ((10, 5, 0), (15, 10, 0), (20, 15, 0), (15, 8, 3), (20, 15, 5), (30, 20, 10))
 GREEDY = {"Greedy": "-n 100x50x10", "Greedy, tuned": "-n 100x50x10 -s 1.2vox 0.4vox"}
-SYN_ITERATIONS = {"ixi-slices": "100x70x50", "ixi": "100x50x10", "oasis": "100x30x0"}
+SYN_ITERATIONS = {"ixi-slices": "100x70x50", "ixi": "100x30x5", "oasis": "100x30x0"}
 
 
 def placed_tests(study: str) -> list[Subject]:

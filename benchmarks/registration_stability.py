@@ -69,11 +69,11 @@ def _gaps(study: str, count: int) -> None:
 
 
 def gaps_in_brains() -> None:
-    _gaps("oasis", 3)
+    _gaps("oasis", 2)
 
 
 def gaps_in_heads() -> None:
-    _gaps("ixi", 3)
+    _gaps("ixi", 2)
 
 
 def membership() -> None:

@@ -74,8 +74,12 @@ def thousand() -> None:
     source, out = ROOT / "8-subjects-out", ROOT / "thousand"
     records = load_records(source)
     for number in range(1000):
-        replace(records[number % 8], subject=f"c{number}", errors=["a test failure"] * (number % 20 == 0)).save(out)
-    cost = sparsebrain(ROOT / "8", out, "group", "--models", source / "models")
+        errors = ["a test failure"] * (number % 20 == 0)
+        derivatives = [replace(derivative, errors=errors) for derivative in records[number % 8].derivatives]
+        replace(records[number % 8], subject=f"c{number}", derivatives=derivatives).save(out)
+        (out / f"sub-c{number}.html").touch()
+    (empty := ROOT / "no-scans").mkdir(exist_ok=True)
+    cost = sparsebrain(empty, out, "group", "--models", source / "models")
     print(f"group on 1,000 subjects: {cost}, {(out / 'group.html').stat().st_size / 1e6:.1f} MB")
 
 

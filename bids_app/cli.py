@@ -29,8 +29,10 @@ def _check_folders(options: Namespace) -> None:
 
 
 def _start_logging() -> None:
+    from .progress import AboveTheBar  # Not before the options are parsed, so that --help stays quick.
+
     if not log.handlers:
-        log.addHandler(logging.StreamHandler(sys.stderr))
+        log.addHandler(AboveTheBar())
     log.setLevel(logging.INFO)
     log.propagate = False
 

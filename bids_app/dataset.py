@@ -1,5 +1,6 @@
 """The files that make the output folder a BIDS derivative data set, and the record of each run."""
 
+import os
 import sys
 import uuid
 from argparse import Namespace
@@ -8,10 +9,10 @@ from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from ..interfaces.files import read_json, write_json, write_text
+from ..interfaces.files import json_text, write_json
 from ..pipeline.contrasts import TISSUES
-from ..pipeline.errors import require
 from .config import Settings
+from .ownership import write_own
 
 NOTICE = "Synthetic images are for research only. They cannot show what their sources do not."
 
@@ -41,24 +42,34 @@ def methods_text(description: str) -> str:
     return "\n\n".join([text, *(f"[{key}] {work}" for key, work in sorted(_REFERENCES.items()) if key in text)]) + "\n"
 
 
+def shareable(message: str, options: Namespace) -> str:
+    """``message`` with no path but those inside the data sets, as reports and tables must be."""
+    roots = {options.bids_dir: "", options.output_dir: "", options.work_dir: "work/", options.models: "models/"}
+    roots |= dict.fromkeys(options.derivatives or (), "")
+    for root in sorted(filter(None, roots), key=lambda root: -len(root.parts)):
+        message = message.replace(f"{root}{os.sep}", roots[root])
+    return message
+
+
+def _raw_link(options: Namespace) -> str:
+    """The way to the raw data where it names no third folder; else the place that BIDS keeps for a link to it."""
+    way = Path(os.path.relpath(options.bids_dir, options.output_dir))
+    return way.as_posix() if set(way.parts[:-1]) <= {".."} else "sourcedata/raw"
+
+
 def describe_dataset(options: Namespace) -> None:
-    out: Path = options.output_dir
-    description = out / "dataset_description.json"
-    if description.exists():
-        makers = [maker.get("Name") for maker in read_json(description).get("GeneratedBy", ())]
-        require("sparsebrain" in makers, f"{out}: holds another data set; choose an empty folder")
-    write_json(
-        description,
-        {
-            "Name": "sparsebrain derivatives",
-            "BIDSVersion": "1.10.0",
-            "DatasetType": "derivative",
-            "GeneratedBy": [{"Name": "sparsebrain", "Version": version("sparsebrain"), "Description": NOTICE}],
-            "DatasetLinks": {"raw": options.bids_dir.as_uri()},
-        },
-    )
-    write_text(out / ".bidsignore", "\n".join(_NOT_IN_BIDS.split()) + "\n")
-    write_text(out / "dseg.tsv", "index\tname\n" + "".join(f"{i}\t{name}\n" for i, name in enumerate(TISSUES, 1)))
+    """A user may add to these files, such as authors to the description. They are then left alone."""
+    description = {
+        "Name": "sparsebrain derivatives",
+        "BIDSVersion": "1.11.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "sparsebrain", "Version": version("sparsebrain"), "Description": NOTICE}],
+        "DatasetLinks": {"raw": _raw_link(options)},
+    }
+    labels = "".join(f"{index}\t{name}\n" for index, name in enumerate(TISSUES, 1))
+    write_own(options.output_dir, "dataset_description.json", json_text(description))
+    write_own(options.output_dir, ".bidsignore", "\n".join(_NOT_IN_BIDS.split()) + "\n")
+    write_own(options.output_dir, "dseg.tsv", f"index\tname\n{labels}")
 
 
 def record_run(options: Namespace, settings: Settings, **choices: str) -> Path:

@@ -1,38 +1,104 @@
-"""The `group` level: one table and one report for the whole study."""
+"""The `group` level: one table and one report for the whole study, of the results that are current."""
 
 import logging
 from argparse import Namespace
+from dataclasses import replace
 
-from ..interfaces.files import write_json, write_text
+from ..interfaces.files import json_text
 from ..interfaces.models import load_models
 from ..pipeline.errors import require
-from .layout import labels_in, select
-from .records import load_records
-from .reports.group import write_group_report
+from .currency import Currency, Inputs
+from .dataset import shareable
+from .launch import command_for
+from .layout import Study, labels_in, misnamed_folders, read_session, select
+from .ownership import claim_output, deliver
+from .records import Derivative, Record, load_records
+from .reports.group import group_report
+from .reports.subject import report_name, subject_report
 from .table import COLUMNS, metrics_table
+from .withdrawal import forget_absent, withdraw
 
 log = logging.getLogger("sparsebrain")
 
 
+def _reviewed(record: Record, currency: Currency, options: Namespace) -> Record | None:
+    """``record`` with only its current derivatives, or ``None`` if the session has left the study."""
+    folders = [options.bids_dir / folder for folder in record.mask_folders]
+    if not all(folder.is_dir() for folder in folders):  # The data set has moved since.
+        folders = options.derivatives or []
+    session = read_session(options.bids_dir, record.subject, record.session, folders, Study(filters=record.filters))
+    if not session.scans:
+        return None
+    inputs = Inputs(session, record.digests)
+    current, outdated = [], {}
+    for derivative in record.derivatives:
+        if record.mask_folders and not folders:  # Its masks are out of sight, which is no sign that they changed.
+            inputs.facts |= {fact: then for fact, then in derivative.origin.inputs.items() if fact.endswith("mask")}
+        if objection := currency.objection(derivative, inputs):
+            outdated[derivative.part] = objection
+        else:
+            current.append(derivative)
+    return replace(record, derivatives=current, outdated=outdated)
+
+
+def _current_records(records: list[Record], options: Namespace) -> list[Record]:
+    if not labels_in(options.bids_dir, "sub-"):
+        log.warning("Warning: %s holds no subject, so the results cannot be checked against it", options.bids_dir)
+        return records
+    currency = Currency(options)
+    reviewed = [_reviewed(record, currency, options) for record in records]
+    if not options.dry_run:
+        withdraw([record for record, now in zip(records, reviewed, strict=True) if now is None], options)
+        forget_absent(options)
+    return [record for record in reviewed if record]
+
+
+def _without_paths(derivative: Derivative, options: Namespace) -> Derivative:
+    """Records of format 1 hold messages as the log showed them."""
+    return replace(derivative, errors=[shareable(error, options) for error in derivative.errors])
+
+
 def run(options: Namespace) -> bool:
-    """Failed subjects are listed; they do not make this level fail."""
+    """Failed and outdated sessions are listed; they do not make this level fail."""
     out = options.output_dir
-    records = load_records(out)
-    require(records, f"{out}: holds no results; run the participant level first")
-    done = {record.subject for record in records}
+    everyone = load_records(out)
+    require(everyone, f"{out}: holds no results; run the participant level first")
+    if not options.dry_run:
+        claim_output(options)
+    everyone = _current_records(everyone, options)
+    done = {record.subject for record in everyone}
     subjects = set(select(options.participant_label, sorted({*done, *labels_in(options.bids_dir, "sub-")}), "subject"))
+    records = [record for record in everyone if record.subject in subjects]
     if options.session_label:
-        sessions = select(options.session_label, sorted({r.session for r in records if r.session}), "session")
+        sessions = select(options.session_label, sorted({r.session for r in everyone if r.session}), "session")
         records = [record for record in records if record.session in sessions]
-    records = [record for record in records if record.subject in subjects]
     if options.dry_run:
         print(f"Gather {len(records)} sessions; {len(subjects - done)} subjects have no results")
         return True
+    for record in records:
+        record.derivatives = [_without_paths(derivative, options) for derivative in record.derivatives]
+
+    faults = {} if options.participant_label else misnamed_folders(options.bids_dir, sorted(subjects))
     table = metrics_table(records, sorted(subjects - done))
-    write_json(out / "group_metrics.json", COLUMNS)
-    write_text(
-        out / "group_metrics.tsv",
-        table.to_csv(sep="\t", na_rep="n/a", index=False, float_format="%.6g", lineterminator="\n"),
-    )
-    log.info("Wrote %s", write_group_report(out, records, table, load_models(options.models or out / "models")))
-    return True
+    outdated = [record for record in records if record.outdated]
+    files = {
+        "group_metrics.json": json_text(COLUMNS),
+        "group_metrics.tsv": table.to_csv(
+            sep="\t", na_rep="n/a", index=False, float_format="%.6g", lineterminator="\n"
+        ),
+        "group.html": group_report(records, table, load_models(options.models or out / "models"), faults),
+    }
+    unreported = {r.subject for r in records if r.derivatives and not (out / report_name(r.subject)).exists()}
+    for subject in unreported | {record.subject for record in outdated}:
+        files[report_name(subject)] = subject_report([record for record in everyone if record.subject == subject])
+    written = [deliver(out, name, content) for name, content in files.items()]
+
+    failed = sum(bool(record.errors) for record in records)
+    log.info("Sessions: %d gathered, %d failed, %d out of date", len(records), failed, len(outdated))
+    for record in outdated:
+        log.warning("Out of date: %s: %s", record.name, "; ".join(dict.fromkeys(record.outdated.values())))
+    is_whole = Study(faults=faults).report_faults()
+    log.info("Report: %s", out / "group.html")
+    if outdated or subjects - done:
+        log.info("Next: %s", command_for("participant", options))
+    return all(written) and is_whole

@@ -11,15 +11,15 @@ from typing import Any
 
 from bids.layout import Config, parse_file_entities
 
-from ..interfaces.files import read_json
+from ..interfaces.files import read_json, sidecar_of
+from ..interfaces.study import Scan, Session
 from ..pipeline.contrasts import CONTRASTS
-from ..pipeline.errors import require
-from ..workflows.study import Scan, Session
+from ..pipeline.errors import InputError, require
+from .masks import check_mask_folder, is_lesion_mask, with_masks
 
 _LABEL = re.compile(r"[A-Za-z0-9+]+")
 _SUFFIXES = {contrast: contrast for contrast in CONTRASTS} | {"PD": "PDw"}
 _PLAIN_NAME = re.compile(r"sub-[A-Za-z0-9+]+(_[a-z]+-[A-Za-z0-9+]+)*_[A-Za-z0-9]+\.nii(\.gz)?")
-_LESION = re.compile(r"(?!.*_space-(?!(T1w|T2w|PDw|FLAIR|orig)_)).*_label-[lL]esion_(roi|mask)\.nii(\.gz)?")
 _ANY = ("*", "<Query.ANY: 2>")
 _FILTERED = "excluded by the filter file"
 
@@ -30,10 +30,18 @@ type Filters = dict[str, dict[str, Any]]
 
 @dataclass
 class Study:
-    """``skipped`` says, for each file that is not used, why."""
+    """``skipped`` says, for each file that is not used, why; ``faults`` does so for folders that hide scans."""
 
     sessions: list[Session] = field(default_factory=list)
     skipped: dict[Path, str] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    filters: Filters = field(default_factory=dict)
+
+    def report_faults(self) -> bool:
+        """Log each one, and return whether there are none."""
+        for name, cause in self.faults.items():
+            log.error("Failed: %s: %s", name, cause)
+        return not self.faults
 
 
 @cache
@@ -49,6 +57,14 @@ def entities(path: Path) -> dict[str, Any]:
 def labels_in(folder: Path, prefix: str) -> list[str]:
     names = (path.name.removeprefix(prefix) for path in folder.glob(f"{prefix}*") if path.is_dir())
     return sorted(name for name in names if _LABEL.fullmatch(name))
+
+
+def misnamed_folders(root: Path, subjects: list[str], of_subjects_too: bool = True) -> dict[str, str]:
+    """The folders of subjects, and of these subjects' sessions, whose labels BIDS does not allow."""
+    folders = [folder for subject in subjects for folder in (root / f"sub-{subject}").glob("ses-*/")]
+    folders += root.glob("sub-*/") if of_subjects_too else ()
+    cause = "is not processed, since a label may hold only the letters A to Z, digits and +; rename it and its files"
+    return {f.relative_to(root).as_posix(): cause for f in sorted(folders) if not _LABEL.fullmatch(f.name[4:])}
 
 
 def select(wanted: Iterable[str] | None, present: list[str], kind: str) -> list[str]:
@@ -86,6 +102,14 @@ def _matches(value: Any, wanted: Any) -> bool:
     return wanted in (value, *_ANY)
 
 
+def _is_synthetic(path: Path) -> bool:
+    """Sidecars are read for nothing else, so one that is broken, or not fetched yet, holds nothing up."""
+    try:
+        return read_json(sidecar_of(path)).get("Synthetic") in (True, "true", "True")
+    except InputError:
+        return False
+
+
 def _objection(path: Path, found: dict[str, Any], filters: Filters) -> str | None:
     """Why a NIfTI file in ``anat`` is not used."""
     if not _PLAIN_NAME.fullmatch(path.name):
@@ -94,6 +118,10 @@ def _objection(path: Path, found: dict[str, Any], filters: Filters) -> str | Non
         return "dual-echo PDT2 is not read; split it into a _PDw and a _T2w file"
     if found["suffix"] not in _SUFFIXES:
         return "not a contrast that sparsebrain uses"
+    if found.get("space", "orig") not in ("orig", found["suffix"]):
+        return "resampled into another space, so not the scan itself"
+    if _is_synthetic(path):
+        return "its sidecar says that it is synthetic"
     query = filters.get(_SUFFIXES[found["suffix"]], {})
     if not all(_matches(found.get(name), wanted) for name, wanted in query.items()):
         return _FILTERED
@@ -102,34 +130,16 @@ def _objection(path: Path, found: dict[str, Any], filters: Filters) -> str | Non
     return "not a magnitude image" if found.get("part", "mag") != "mag" else None
 
 
-def _find_mask(path: Path, contrast: str, folders: list[Path]) -> Path | None:
-    """A native-space mask with the scan's own entities: that contrast's, else the session's brain mask."""
-    stems = dict.fromkeys([path.name.rpartition("_")[0], re.sub(r"_(?!ses-).*", "", path.name)])
-    for folder in folders:
-        for stem in stems:
-            for desc in (contrast, "brain"):
-                if found := sorted(folder.glob(f"{stem}_desc-{desc}_mask.nii*")):
-                    return found[0]
-    return None
-
-
-def _find_lesion(path: Path, contrast: str, folders: list[Path]) -> Path | None:
-    """The native-space lesion mask that is named after the scan, else any of its session."""
-    found = [mask for folder in folders for mask in sorted(folder.glob("sub-*")) if _LESION.fullmatch(mask.name)]
-    stem = path.name.rpartition("_")[0]
-    own = [mask for mask in found if mask.name.partition("_label-")[0] in (stem, f"{stem}_{contrast}")]
-    return next(iter(own + found), None)
-
-
-def _read_session(options: Namespace, subject: str, label: str | None, filters: Filters, study: Study) -> None:
+def read_session(root: Path, subject: str, label: str | None, derivatives: list[Path], study: Study) -> Session:
+    """Choose a session's scans by the filters of ``study``, and note there why others are skipped."""
     session = Session(subject, label, {})
     anat, candidates = Path(*session.parts, "anat"), []
-    for path in (options.bids_dir / anat).glob("[!.]*.nii*"):
-        if _LESION.fullmatch(path.name):
+    for path in (root / anat).glob("[!.]*.nii*"):
+        if is_lesion_mask(path):
             continue
         found = entities(path)
         misplaced = (found.get("subject"), found.get("session")) != (subject, label)
-        if objection := _objection(path, found, filters) or (misplaced and "its name and its folder disagree"):
+        if objection := _objection(path, found, study.filters) or (misplaced and "its name and its folder disagree"):
             study.skipped[path] = objection
         else:
             candidates.append((path.name.count("_"), -found.get("run", 0), path, _SUFFIXES[found["suffix"]]))
@@ -138,35 +148,46 @@ def _read_session(options: Namespace, subject: str, label: str | None, filters: 
             chosen = session.scans[contrast].path.name
             study.skipped[path] = f"{chosen} is used (fewest entities, then last run, then first by name)"
         else:
-            folders = [root / anat for root in options.derivatives or ()]
-            lesion = _find_lesion(path, contrast, [*folders, path.parent])
-            session.scans[contrast] = Scan(path, contrast, _find_mask(path, contrast, folders), lesion)
-    if session.scans:
-        study.sessions.append(session)
+            session.scans[contrast] = with_masks(Scan(path, contrast), derivatives)
+    return session
+
+
+def _is_passed_over(session: Session, filters: Filters) -> bool:
+    """Whether the filters name other sessions only. It is then left as it is, and not as if it had lost those scans."""
+    named = [query["session"] for query in filters.values() if "session" in query]
+    return bool(named) and not any(_matches(session.label, wanted) for wanted in named)
 
 
 def find_study(options: Namespace) -> Study:
     """Look into the folders of the subjects asked for, and no others."""
     root = options.bids_dir
-    study = Study()
-    filters = read_filters(options.bids_filter_file)
+    study = Study(filters=read_filters(options.bids_filter_file))
+    derivatives = options.derivatives or []
     if not options.skip_bids_validation:
         description = root / "dataset_description.json"
         require(description.exists(), f"{description}: is missing; is this a BIDS folder? See --skip-bids-validation")
         read_json(description)
-    for folder in options.derivatives or ():
-        require(folder.is_dir(), f"{folder}: is not a folder")
+    for folder in derivatives:
+        check_mask_folder(folder)
     subjects = select(options.participant_label, labels_in(root, "sub-"), "subject")
     visits = {subject: labels_in(root / f"sub-{subject}", "ses-") for subject in subjects}
     wanted = select(options.session_label, sorted({label for labels in visits.values() for label in labels}), "session")
     for subject, labels in visits.items():
         for label in [*([] if options.session_label else [None]), *(label for label in labels if label in wanted)]:
-            _read_session(options, subject, label, filters, study)
-    reasons = "".join(f"\n  {path.name}: {reason}" for path, reason in sorted(study.skipped.items())[:10])
+            session = read_session(root, subject, label, derivatives, study)
+            if session.scans and not _is_passed_over(session, study.filters):
+                study.sessions.append(session)
+    if not options.session_label:
+        study.faults = misnamed_folders(root, subjects, of_subjects_too=not options.participant_label)
+    causes = [*study.faults.items(), *((path.name, reason) for path, reason in sorted(study.skipped.items()))]
+    reasons = "".join(f"\n  {name}: {cause}" for name, cause in causes[:10])
     require(study.sessions, f"{root}: the subjects asked for have no usable {', '.join(CONTRASTS)} scan{reasons}")
     excluded = {_SUFFIXES[entities(path)["suffix"]] for path, reason in study.skipped.items() if reason == _FILTERED}
     for contrast in sorted(excluded.difference(*(session.scans for session in study.sessions))):
         log.warning("Warning: %s excludes every %s scan", options.bids_filter_file, contrast)
+    for session in study.sessions if derivatives else ():
+        if not any(scan.mask or scan.lesion for scan in session.scans.values()):
+            log.warning("Warning: --derivatives has no mask for %s, so its brain is found as usual", session.name)
     return study
 
 

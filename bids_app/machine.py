@@ -16,15 +16,20 @@ import psutil
 from ..pipeline.errors import require
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 _PROBE = "import cupy; a = cupy.arange(4, dtype='f').reshape(2, 2); assert float((a @ a + 1).sum()) == 26"
 _scratch: list[TemporaryDirectory] = []
 
 
 def _limits(name: str) -> list[list[int]]:
-    """The numbers in a control group's file, for this process's group and each one above it."""
-    own = Path("/proc/self/cgroup")
-    group = Path(own.read_text().strip().rpartition(":")[2].lstrip("/") if own.exists() else "")
-    files = (_CGROUPS / folder / name for folder in (group, *group.parents))
+    """The numbers in a control group's file, for this process's group and each one above it.
+
+    Version 1 has a tree, and a line of its own, for each controller; ``name`` then starts with that controller.
+    """
+    controller, _, name = name.rpartition("/")
+    lines = (line.split(":", 2) for line in (_OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ()))
+    group = Path(next((path for _, controllers, path in lines if controller in controllers.split(",")), "").lstrip("/"))
+    files = (_CGROUPS / controller / folder / name for folder in (group, *group.parents))
     rows = (file.read_text().split() for file in files if os.access(file, os.R_OK))
     return [list(map(int, row)) for row in rows if row and row[0].isdecimal()]
 
@@ -39,6 +44,9 @@ def granted_cores() -> int:
 
 def granted_gigabytes() -> float:
     limits = [row[0] for row in _limits("memory.max") + _limits("memory/memory.limit_in_bytes")]
+    for variable, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", granted_cores())):
+        if megabytes := int(os.environ.get(variable) or 0):
+            limits.append(megabytes * count * 2**20)
     return min([psutil.virtual_memory().total, *limits]) / 2**30
 
 

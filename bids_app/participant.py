@@ -1,52 +1,41 @@
-"""The `participant` level: apply the models to each session that is not done yet."""
+"""The `participant` level: bring each session's results up to date."""
 
 import logging
 from argparse import Namespace
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..interfaces.derivatives import publish_file
-from ..interfaces.files import digest, remove_partial_files, write_text
+from ..interfaces.derivatives import pack
+from ..interfaces.files import json_text, remove_partial_files, sidecar_of
 from ..interfaces.images import write
-from ..interfaces.models import Model, load_models
+from ..interfaces.jobs import Jobs
+from ..interfaces.models import Model, TemplateModel, load_models
+from ..interfaces.naming import template_path
+from ..interfaces.study import Context, Session
+from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
-from ..workflows.jobs import Jobs, task_of
 from ..workflows.participant import init_session_wf
-from ..workflows.registration import TEMPLATE_PATH
-from ..workflows.study import Execution, Task
+from ..workflows.wiring import Workflow
 from . import train
+from .choice import Models
 from .config import load_settings
+from .currency import Currency
 from .dataset import methods_text
-from .launch import choose_execution, launched
-from .layout import describe, find_study
-from .records import Record, load_records
-from .reports.subject import report_path, write_subject_report
-from .runner import Outcome, Runner, code_digest
+from .launch import choose_context, command_for, launched
+from .layout import Study, describe, find_study
+from .memory import gigabytes_for, too_large
+from .ownership import delete_own, deliver, write_own
+from .progress import Progress
+from .records import Record, load_records, record_paths
+from .reports.subject import report_name, subject_report
+from .runner import Outcome, Runner
+from .visit import Visit
+from .withdrawal import forget_absent, has_left, withdraw
 
 log = logging.getLogger("sparsebrain")
-
-
-def _asked_for(models: list[Model], options: Namespace, folder: Path) -> list[Model]:
-    """All the models, unless --synthesize or --register names some."""
-    names = {m.about["contrast"] if m.about["kind"] == "template" else str(task_of(m)): m for m in models}
-    wanted = [str(Task(*task)) for task in options.synthesize or ()]
-    if options.register:
-        wanted.append(options.register)
-    known = ", ".join(names)
-    for name in wanted:
-        require(name in names, f"{folder}: has no model for {name}, only for {known}; run train for it first")
-    return [model for name, model in names.items() if name in wanted or not wanted]
-
-
-def _method(template: Model | None, wanted: str) -> str:
-    if template and not template.about["stages"] and wanted != "optimize":
-        log.warning(
-            "The template has no predictor, as too few subjects were there to learn from; deformations are optimised"
-        )
-        return "optimize"
-    return wanted
 
 
 def _summary(jobs: Jobs) -> str:
@@ -54,80 +43,119 @@ def _summary(jobs: Jobs) -> str:
     for task in jobs.syntheses:
         steps.append(f"synthesize {task} and score it" if jobs.session.has(task.target) else f"synthesize {task}")
     if jobs.template:
-        kind = "synthetic " if jobs.stand_in else ""
-        steps.append(f"register {kind}{jobs.template.about['contrast']} ({jobs.method})")
+        steps.append(f"register {'synthetic ' if jobs.stand_in else ''}{jobs.template.contrast} ({jobs.method})")
     return f"{jobs.session.name}: {'; '.join(steps) or 'skipped, as no model applies to its contrasts'}"
 
 
-def _stamp(jobs: Jobs, run: Execution) -> str:
-    scans = [jobs.session.scans[contrast].fingerprint for contrast in jobs.contrasts]
-    models = [model.hash for model in (*jobs.syntheses.values(), jobs.template) if model]
-    return digest(code_digest(), scans, models, jobs.template and jobs.method, run.segmenter, asdict(run.segmentation))
-
-
-def _publish_template(model: Model, run: Execution) -> None:
+def _publish_template(model: TemplateModel, out: Path) -> bool:
     sidecar = {
-        "Description": f"The mean of {model.about['scans']} subjects, each scaled to a mean of 1 in the brain.",
+        "Description": f"The mean of {model.scans} subjects, each scaled to a mean of 1 in the brain.",
         "SkullStripped": True,
+        "SpatialReference": "orig",
         "TemplateHash": model.hash,
     }
-    with TemporaryDirectory() as scratch:
-        path = run.output_dir / TEMPLATE_PATH.format(contrast=model.about["contrast"])
-        publish_file(write(Path(scratch) / "template.nii", model.template), path, sidecar)
+    for other in (template_path(model.space, contrast) for contrast in CONTRASTS if contrast != model.contrast):
+        delete_own(out, other.as_posix())
+        delete_own(out, sidecar_of(other).as_posix())
+    path, packed = template_path(model.space, model.contrast), BytesIO()
+    with TemporaryDirectory() as scratch, write(Path(scratch) / "template.nii", model.template).open("rb") as file:
+        pack(file, packed, path)
+    files = {path: packed.getvalue(), sidecar_of(path): json_text(sidecar).encode()}
+    return all(deliver(out, name.as_posix(), content) for name, content in files.items())
 
 
-def _record(jobs: Jobs, outcome: Outcome, methods: str, earlier: Record | None, run: Execution) -> Record:
-    """This run's findings, with those of tasks that only an earlier run was asked for."""
-    rows = outcome.gathered("scores")
-    files = [Path(path) for path in outcome.gathered("published")]
-    if earlier and not outcome.errors:
-        renewed = {(row["job"], row["task"]) for row in rows}
-        rows += [row for row in earlier.scores if (row["job"], row["task"]) not in renewed]
-        files += [path for name in earlier.files if (path := run.output_dir / name).exists()]
-    sizes = {path.relative_to(run.output_dir).as_posix(): path.stat().st_size for path in sorted(files)}
-    warnings = list(dict.fromkeys(outcome.gathered("warnings")))
-    errors = sorted(outcome.errors)
-    return Record(jobs.session.subject, jobs.session.label, _stamp(jobs, run), errors, warnings, rows, sizes, methods)
+class _Level:
+    """What all the batches of one run share."""
 
+    def __init__(self, study: Study, models: Models, asked: list[Model], context: Context, runner: Runner) -> None:
+        self.study, self.models, self.asked, self.context, self.runner = study, models, asked, context, runner
+        self.options, self.out = models.options, context.output_dir
+        self.currency = Currency(self.options)
+        self.progress = Progress("Sessions", len(study.sessions))
+        self.visits: list[Visit] = []
+        self.methods, self.reports_are_whole = "", True
 
-def _is_due(jobs: Jobs, earlier: Record | None, run: Execution) -> bool:
-    return not (earlier and earlier.is_current(_stamp(jobs, run), run.output_dir))
-
-
-def _run_batch(subjects: dict[str, list[Jobs]], run: Execution, runner: Runner) -> list[Record]:
-    out = run.output_dir
-    records = {record.name: record for subject in subjects for record in load_records(out, subject)}
-    sessions = [jobs for same in subjects.values() for jobs in same]
-    due = [jobs for jobs in sessions if _is_due(jobs, records.get(jobs.session.name), run)]
-    changed = {jobs.session.subject for jobs in due}
-    active = [jobs for jobs in due if jobs.contrasts]
-    for subject in changed:
-        report_path(out, subject).unlink(missing_ok=True)
-        remove_partial_files(out / f"sub-{subject}")
-    for jobs in active:
-        if earlier := records.get(jobs.session.name):  # Its files are about to change, and the run may be killed.
-            replace(earlier, errors=["its last run did not finish"]).save(out)
-
-    run = replace(run, threads=runner.threads(max(len(active), 1)))
-    workflows = {jobs.session.name: init_session_wf(jobs, run) for jobs in active}
-    outcomes = runner.run(list(workflows.values())) if workflows else {}
-    for jobs in due:
-        name = jobs.session.name
-        workflow = workflows.get(jobs.session.name)
-        outcome, methods = (outcomes[workflow.name], workflow.visit_desc()) if workflow else (Outcome(), "")
-        records[name] = _record(jobs, outcome, methods, records.get(name), run)
-        records[name].save(out)
-        if workflow and not outcome.errors:
-            runner.tidy(workflow)
-    for subject in subjects:
-        if not report_path(out, subject).exists():
-            write_subject_report(out, load_records(out, subject))
-    for jobs in sessions:
-        record = records[jobs.session.name]
-        log.info("%s: %s", _summary(jobs), "FAILED" if record.errors else "done" if jobs in due else "up to date")
-        for warning in record.warnings:
+    def _tell(self, visit: Visit) -> None:
+        state = "FAILED" if visit.record.errors else "done" if visit.due else "up to date"
+        jobs = visit.jobs.only(self.asked, self.context.segmentation.priors)
+        self.methods = max(self.methods, visit.record.methods, key=len)
+        self.progress.advance(f"{_summary(jobs)}: {state}", bool(visit.due))
+        for warning in visit.record.warnings:
             log.warning("  Warning: %s", warning)
-    return [records[jobs.session.name] for jobs in sessions]
+
+    def _workflow(self, visit: Visit, threads: int) -> Workflow | None:
+        session = visit.jobs.session
+        needed = gigabytes_for([session.scans[contrast] for contrast in visit.jobs.contrasts])
+        if needed > self.options.mem and self.runner.is_local:
+            log.error("Failed: %s", error := too_large(session.name, needed, self.options.mem))
+            visit.fail([error])
+            return None
+        workflow = init_session_wf(visit.jobs, replace(self.context, threads=threads))
+        workflow.keep(visit.due)
+        workflow.reserve(needed)
+        return workflow
+
+    def _make(self, visits: list[Visit]) -> None:
+        threads = self.runner.threads(max(sum(bool(visit.due) for visit in visits), 1))
+        work: dict[str, tuple[Visit, Workflow]] = {}
+        for visit in visits:
+            if visit.due and (workflow := self._workflow(visit, threads)):
+                work[workflow.name] = visit, workflow
+            else:
+                self._tell(visit)
+
+        def ended(name: str, outcome: Outcome) -> None:
+            visit, workflow = work[name]
+            visit.commit(outcome, workflow.methods)
+            self._tell(visit)
+
+        if work:
+            self.runner.run([workflow for _, workflow in work.values()], ended)
+        for visit, workflow in work.values():
+            if not visit.record.errors:
+                self.runner.tidy(workflow)
+
+    def run_batch(self, subjects: dict[str, list[Session]]) -> None:
+        visits = []
+        for subject, sessions in subjects.items():
+            records = {record.session: record for record in load_records(self.out, subject)}
+            own = [Visit(session, records.pop(session.label, None), self.models, self.context) for session in sessions]
+            withdraw([record for record in records.values() if has_left(record, self.options)], self.options)
+            changes = [visit.settle(self.asked, self.currency, self.study) for visit in own]
+            if any(changes):
+                delete_own(self.out, report_name(subject))
+                remove_partial_files(self.out / f"sub-{subject}")
+            visits += own
+        self._make(visits)
+        self.visits += [visit for visit in visits if visit.due or visit.record.errors]
+        for subject in subjects:
+            if not (self.out / report_name(subject)).exists() or any(
+                v.due for v in visits if v.record.subject == subject
+            ):
+                page = subject_report(load_records(self.out, subject))
+                self.reports_are_whole &= deliver(self.out, report_name(subject), page)
+
+
+def _withdraw_absent_subjects(study: Study, options: Namespace) -> None:
+    present = {f"sub-{session.subject}" for session in study.sessions}
+    others = [Record.load(path) for path in record_paths(options.output_dir) if path.stem.split("_")[0] not in present]
+    withdraw([record for record in others if has_left(record, options)], options)
+    forget_absent(options)
+
+
+def _conclude(level: _Level, options: Namespace) -> list[str]:
+    """Say what was made and what comes next, and give the sessions that failed."""
+    failed = [visit.record.name for visit in level.visits if visit.record.errors]
+    made, total = len(level.visits) - len(failed), len(level.study.sessions)
+    if level.methods:
+        write_own(options.output_dir, "logs/CITATION.md", methods_text(level.methods))
+    log.info("Sessions: %d made, %d with nothing to do, %d failed", made, total - len(level.visits), len(failed))
+    if failed:
+        log.error("Failed sessions: %s", ", ".join(failed))
+    subjects = {session.subject for session in level.study.sessions}
+    log.info("Reports: %s", options.output_dir / report_name(subjects.pop() if len(subjects) == 1 else "*"))
+    log.info("Next: %s", command_for("group", options))
+    return failed
 
 
 def run(options: Namespace) -> bool:
@@ -136,40 +164,41 @@ def run(options: Namespace) -> bool:
     trained = True
     settings = load_settings(options.preset, options.config)
     study = find_study(options)
-    models = load_models(folder)
+    stored = load_models(folder)
     may_train = not (options.participant_label or options.models)
-    require(models or may_train, f"{folder}: holds no model; run the train level first")
-    if may_train and (not models or train.unfinished_note(options).exists()):
+    require(stored or may_train, f"{folder}: holds no model; run the train level first")
+    if may_train and (not stored or train.unfinished_note(options).exists()):
         log.info("The models are not trained yet, so training comes first")
-        trained, models = train.run(options), load_models(folder)
-        if not models:
+        trained, stored = train.run(options), load_models(folder)
+        if not stored:
             return trained
-    models = _asked_for(models, options, folder) if trained else models
-    execution = choose_execution(options, settings)
-    template = next((model for model in models if model.about["kind"] == "template"), None)
+    models = Models(stored, options)
+    asked = models.asked_for() if trained else stored
+    context = choose_context(options, settings)
     if settings.segmentation.priors:
-        require(template, "segmentation.priors needs a template; train one with --register")
-    method = _method(template, options.deformation)
-    subjects: dict[str, list[Jobs]] = defaultdict(list)
-    for session in study.sessions:
-        subjects[session.subject].append(Jobs.choose(session, models, method))
+        require(models.template, "segmentation.priors needs a template; train one with --register")
     if options.dry_run:
-        summaries = (f"  {_summary(jobs)}" for same in subjects.values() for jobs in same)
+        planned = (models.jobs(session).only(asked, settings.segmentation.priors) for session in study.sessions)
+        summaries = (f"  {_summary(jobs)}" for jobs in planned)
         print(*describe(study), "Sessions:", *summaries, sep="\n")
-        return True
+        return study.report_faults()
 
-    with launched(options, settings, execution) as runner:
-        log.info("Segmenting with %s", "FSL FAST" if execution.segmenter == "fsl" else "the built-in segmenter")
-        if template:
-            _publish_template(template, execution)
-        failed, methods = [], ""
-        for batch in runner.batches(list(subjects)):
-            with runner.locked(f"sub-{subject}" for subject in batch):
-                records = _run_batch({subject: subjects[subject] for subject in batch}, execution, runner)
-            failed += [record.name for record in records if record.errors]
-            methods = max(methods, *(record.methods for record in records), key=len)
-        if methods:
-            write_text(options.output_dir / "logs" / "CITATION.md", methods_text(methods))
-        if failed:
-            log.error("Failed sessions: %s", ", ".join(failed))
-        return trained and not failed
+    subjects: dict[str, list[Session]] = defaultdict(list)
+    for session in study.sessions:
+        subjects[session.subject].append(session)
+    with launched(options, settings, context) as runner:
+        log.info("Segmenting with %s", "FSL FAST" if context.segmenter == "fsl" else "the built-in segmenter")
+        for name in sorted(models.borrowed):
+            log.info("%s comes from another study, so every subject here is unseen", name)
+        registers = models.template and (settings.segmentation.priors or any(m is models.template for m in asked))
+        if models.template and registers and not _publish_template(models.template, options.output_dir):
+            return False
+        if not (options.participant_label or options.session_label or options.bids_filter_file):
+            _withdraw_absent_subjects(study, options)
+        level = _Level(study, models, asked, context, runner)
+        with level.progress:
+            for batch in runner.batches(list(subjects)):
+                with runner.locked(f"sub-{subject}" for subject in batch):
+                    level.run_batch({subject: subjects[subject] for subject in batch})
+        is_whole = study.report_faults()
+        return not _conclude(level, options) and trained and is_whole and level.reports_are_whole

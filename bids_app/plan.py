@@ -7,10 +7,10 @@ from itertools import combinations
 
 from ..interfaces.files import digest
 from ..interfaces.models import TEMPLATE_NAME
+from ..interfaces.study import Session, Task
 from ..interfaces.template import FEWEST_SUBJECTS
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
-from ..workflows.study import Session, Task
 from .config import Settings
 
 _FEWEST_TO_VALIDATE, _MOST_VALIDATION = 4, 10
@@ -95,7 +95,8 @@ def _with_validation(uses: list[Use], seed: int) -> list[Use]:
     """Set aside an eighth of the subjects: paired ones where there are enough, else some of each side."""
 
     def eighth(role: str) -> list[str]:
-        paired = {use.session.subject for use in uses if use.role == "pairs" != role}
+        # A subject with a pair in one session is never chosen for a lone scan in another.
+        paired = set() if role == "pairs" else {use.session.subject for use in uses if use.role == "pairs"}
         subjects = [s for s in _shuffled((use.session for use in uses if use.role == role), seed) if s not in paired]
         count = min(max(len(subjects) // 8, 1), _MOST_VALIDATION)
         return subjects[::-1][:count] if len(subjects) >= _FEWEST_TO_VALIDATE else []

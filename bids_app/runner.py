@@ -1,15 +1,16 @@
 """Running workflows under a Nipype plugin, and gathering what each one did."""
 
 import logging
+import shutil
 from argparse import Namespace
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import yaml
 from filelock import FileLock, Timeout
@@ -17,8 +18,9 @@ from nipype.pipeline import plugins
 from nipype.pipeline.engine import MapNode
 
 from .. import interfaces, pipeline, workflows
-from ..interfaces.base import CAUSE_FILE
+from ..interfaces.base import CAUSE_FILE, Step
 from ..interfaces.files import digest, file_digest
+from ..interfaces.study import Part
 from ..pipeline.errors import InputError, require
 from ..workflows.preprocess import SHARED_STEPS
 from ..workflows.wiring import Workflow
@@ -32,17 +34,35 @@ _PARENT = "sparsebrain"
 _NUMBERS = {"n_procs", "memory_gb", "max_jobs", "max_tries", "retry_timeout"}
 
 
+class Finished(NamedTuple):
+    """A step that ended well."""
+
+    name: str
+    part: Part | None
+    interface: type
+    outputs: dict[str, Any]
+
+
 @dataclass
 class Outcome:
-    """What one workflow did: each finished step's outputs by its path of names, and why others failed."""
+    """What one workflow did. ``waiting`` counts the steps of each part that have not ended well."""
 
-    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    waiting: Counter[Part | None] = field(default_factory=Counter)
+    steps: list[Finished] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
-    def gathered(self, name: str) -> list[Any]:
-        """One output of all the steps, in an order that does not depend on which ran first."""
-        values = (self.outputs[step].get(name) for step in sorted(self.outputs))
-        return [item for value in values if value for item in (value if isinstance(value, list) else [value]) if item]
+    def gathered(self, name: str, part: Part | None = None) -> list[Any]:
+        """A list that the steps give, or those of one part, in an order that does not depend on which ran first."""
+        steps = sorted((step for step in self.steps if part in (None, step.part)), key=lambda step: step.name)
+        return [item for step in steps for item in step.outputs.get(name) or ()]
+
+    def outputs(self, interface: type, part: Part | None = None) -> dict[str, Any]:
+        """Those of the one step that ran ``interface``."""
+        [found] = (step.outputs for step in self.steps if (step.interface, step.part) == (interface, part))
+        return found
+
+    def is_done(self, *parts: Part | None) -> bool:
+        return not any(self.waiting[part] for part in parts)
 
 
 @cache
@@ -50,6 +70,21 @@ def code_digest() -> str:
     """Changes with any of sparsebrain's code, so that nothing cached by other code is reused."""
     folders = (Path(package.__path__[0]) for package in (interfaces, pipeline, workflows))
     return digest([file_digest(path) for folder in folders for path in sorted(folder.rglob("*.py"))])
+
+
+def work_folder(options: Namespace) -> Path:
+    """This data set's and this code's alone. It is hidden, so that no BIDS tool takes its files for derivatives."""
+    return options.work_dir / f".{digest(options.bids_dir, code_digest())}"
+
+
+def forget_sessions(options: Namespace, is_gone: Callable[[str], bool]) -> None:
+    """Delete the work on each session whose workflow's name ``is_gone``, and that on models, which may hold it."""
+    is_ours_alone = options.work_dir == options.output_dir / "work"
+    for folder in options.work_dir.glob(f"*/{_PARENT}") if is_ours_alone else [work_folder(options) / _PARENT]:
+        gone = [path for path in folder.glob("sub-*") if is_gone(path.name)]
+        models = [path for path in folder.glob("*") if not path.name.startswith("sub-") and path.is_dir()]
+        for path in [*models, *folder.parent.glob("checkpoints"), *gone] if gone else ():
+            shutil.rmtree(path)
 
 
 def read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
@@ -73,14 +108,14 @@ def read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
 
 
 class Runner:
-    """One run's plugin, workers and work folder. That folder is this data set's and this code's alone."""
+    """One run's plugin, workers and work folder."""
 
     def __init__(self, options: Namespace) -> None:
         self.options = options
         self.plugin, self.arguments = read_plugin(options.use_plugin) if options.use_plugin else ("MultiProc", {})
         if self.plugin == "Linear":  # Nipype's own reports the steps after a failed one as done.
             self.arguments["n_procs"] = 1
-        self.folder = options.work_dir / digest(options.bids_dir, code_digest())
+        self.folder = work_folder(options)
         self.workers: Workers | None = None
         set_nipype_logging(options.verbose)
 
@@ -111,7 +146,7 @@ class Runner:
         """Keep other jobs off these subjects or models. Locks are taken in order, and end with their process."""
         with ExitStack() as held:
             for name in sorted(names):
-                lock = FileLock(self.folder / "locks" / name)
+                lock = FileLock(self.folder / "locks" / digest(name))
                 try:
                     held.enter_context(lock.acquire(timeout=0))
                 except Timeout:
@@ -120,7 +155,7 @@ class Runner:
             yield
 
     def tidy(self, workflow: Workflow) -> None:
-        """Delete a finished session's work, but for what `train` shares. A folder of the user's choice keeps it all."""
+        """Delete finished work, but for the prepared scans. A folder of the user's choice keeps it all."""
         if self.options.work_dir != self.options.output_dir / "work":
             return
         with TemporaryDirectory(dir=self.folder) as trash:  # Moved first, so that a kill leaves no step half deleted.
@@ -144,9 +179,14 @@ class Runner:
             return cause.read_text(encoding="utf-8")
         return f"the step {node.fullname} crashed; see {self.folder / 'crashes'}"
 
-    def run(self, workflows: Sequence[Workflow]) -> dict[str, Outcome]:
-        """Run workflows side by side; one's failure does not stop the others. Outcomes are by their names."""
-        outcomes: dict[str, Outcome] = defaultdict(Outcome)
+    def run(
+        self, workflows: Sequence[Workflow], ended: Callable[[str, Outcome], None] = lambda name, outcome: None
+    ) -> dict[str, Outcome]:
+        """Run workflows side by side; one's failure does not stop the others. Outcomes are by their names.
+
+        ``ended`` hears of each once: as soon as it succeeds, or if it fails, when all else has run.
+        """
+        outcomes = {flow.name: Outcome(Counter(node.part for node in flow.steps())) for flow in workflows}
         parent = Workflow(_PARENT, str(self.folder))
         parent.add_nodes(workflows)
         parent.config["execution"] = {
@@ -163,12 +203,17 @@ class Runner:
                 workflow.write_hierarchical_dotfile(path, colored=True, simple_form=True)
 
         def note(node: Any, status: str) -> None:
-            path = Path(node.output_dir()).relative_to(self.folder / parent.name).parts
+            name = Path(node.output_dir()).relative_to(self.folder / parent.name).parts[0]
+            outcome = outcomes[name]
             if status == "exception":
-                outcomes[path[0]].errors.append(self._cause(node))
-                log.error("Failed: %s", outcomes[path[0]].errors[-1])
-            elif status == "end" and "mapflow" not in path and not isinstance(node, MapNode):
-                outcomes[path[0]].outputs[".".join(path[1:])] = node.result.outputs.trait_get()
+                outcome.errors.append(self._cause(node))
+                log.error("Failed: %s", outcome.errors[-1])
+            elif status == "end" and hasattr(node, "part") and isinstance(node.interface, Step):
+                outputs = {} if isinstance(node, MapNode) else node.result.outputs.trait_get()
+                outcome.steps.append(Finished(node.fullname, node.part, type(node.interface), outputs))
+                outcome.waiting[node.part] -= 1
+                if not outcome.waiting.total():
+                    ended(name, outcome)
 
         try:
             parent.run(self._plugin(note))
@@ -182,4 +227,7 @@ class Runner:
                 raise
             if self.options.stop_on_first_crash:
                 raise ChildProcessError("stopped at the first failure") from error
+        for name, outcome in outcomes.items():
+            if outcome.waiting.total():
+                ended(name, outcome)
         return outcomes

@@ -19,7 +19,10 @@ _OUTLYING, _FEWEST_FOR_OUTLIERS = 3.5, 5
 
 
 def metrics_table(records: Iterable[Record], missing: Iterable[str] = ()) -> pd.DataFrame:
-    """A row for each thing scored, and one for each session or ``missing`` subject with no score."""
+    """A row for each thing scored, and one for each session or ``missing`` subject with no score.
+
+    A session with results that are out of date gets one more row, which names them and has no score.
+    """
     rows: list[dict[str, Any]] = [{"participant_id": f"sub-{subject}", "status": "missing"} for subject in missing]
     for record in records:
         session = {
@@ -28,7 +31,11 @@ def metrics_table(records: Iterable[Record], missing: Iterable[str] = ()) -> pd.
             "status": "failed" if record.errors else "flagged" if record.warnings else "ok",
             "notes": " ".join("; ".join(record.errors + record.warnings).split()) or None,
         }
-        rows += [session | scores for scores in record.scores or [{}]]
+        if record.derivatives or not record.outdated:
+            rows += [session | scores for scores in record.scores or [{}]]
+        if record.outdated:
+            parts = "; ".join(f"{' '.join(part)}: {reason}" for part, reason in record.outdated.items())
+            rows.append(session | {"status": "outdated", "notes": parts})
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(dict.fromkeys(METRICS, float))
     return table.sort_values(["participant_id", "session_id", *COMPARABLE], ignore_index=True)
 

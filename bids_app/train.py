@@ -4,26 +4,30 @@ import logging
 import shutil
 from argparse import Namespace
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..interfaces.files import digest, file_digest, read_json, remove_partial_files
-from ..interfaces.images import Stored
-from ..interfaces.models import MODEL_FILE
+from ..interfaces.derivatives import PublishModel
+from ..interfaces.files import digest, file_digest, file_stamp, read_json, remove_partial_files
+from ..interfaces.images import Header
+from ..interfaces.models import MODEL_FILE, Model
+from ..interfaces.preprocess import Coregister, CorrectBias, ExtractBrain, LocateBrain
+from ..interfaces.study import Context, Part, PreparedScan, Scan
 from ..interfaces.template import FEWEST_SUBJECTS
-from ..pipeline.errors import require
+from ..pipeline.errors import InputError, require
 from ..workflows.preprocess import init_preparation_wf
-from ..workflows.study import Execution
 from ..workflows.training import init_template_wf, init_train_synthesis_wf
 from ..workflows.wiring import Workflow
 from .config import Settings, load_settings
-from .launch import choose_execution, launched
+from .launch import choose_context, command_for, launched
 from .layout import describe, find_study
+from .memory import gigabytes_for, too_large
 from .plan import ModelPlan, Use, plan_training
+from .progress import Progress
 from .runner import Outcome, Runner
 
 log = logging.getLogger("sparsebrain")
@@ -34,32 +38,40 @@ def unfinished_note(options: Namespace) -> Path:
     return options.output_dir / "logs" / "training-is-unfinished"
 
 
+_content = cache(lambda path, stamp: file_digest(path) if stamp != "absent" else None)
+
+
+def _digest(path: Path | None) -> str | None:
+    return _content(path, file_stamp(path)) if path else None
+
+
 def _recipe(plan: ModelPlan, settings: Settings, seed: int) -> str:
     """Equal recipes make equal models, wherever the data lies."""
-    content = cache(lambda path: file_digest(path) if path and path.exists() else None)
     scans = [(use, use.session.scans[contrast]) for use in plan.uses for contrast in use.contrasts]
-    data: list[Any] = [
-        (use.role, use.split, scan.path.name, content(scan.path), content(scan.mask)) for use, scan in scans
-    ]
-    data += [content(scan.lesion) for _, scan in scans if scan.lesion and not plan.task]
+    data: list[Any] = [(u.role, u.split, scan.path.name, _digest(scan.path), _digest(scan.mask)) for u, scan in scans]
+    data += [_digest(scan.lesion) for _, scan in scans if scan.lesion and not plan.task]
     sections: list[Any] = [settings.synthesis] if plan.task else [settings.registration, settings.prediction]
     return digest(plan.name, data, [asdict(section) for section in sections], seed)
 
 
-def _stored(plan: ModelPlan, options: Namespace) -> dict[str, Any]:
-    path = options.output_dir / "models" / plan.name / MODEL_FILE
-    return read_json(path) if path.exists() else {}
+def _model_file(plan: ModelPlan, options: Namespace) -> Path:
+    return options.output_dir / "models" / plan.name / MODEL_FILE
 
 
 def _needs_training(plan: ModelPlan, recipe: str, options: Namespace) -> bool:
-    """A model that another recipe made is replaced only on request."""
-    folder = options.output_dir / "models" / plan.name
-    stored = _stored(plan, options)
-    if stored.get("recipe") == recipe:
-        log.info("%s is up to date", folder)
+    """A model that is damaged, or that another recipe made, is replaced only on request."""
+    path = _model_file(plan, options)
+    if not path.exists():
+        return True
+    try:
+        is_same = Model.load(path).about.get("recipe") == recipe
+    except InputError as error:
+        require(options.overwrite, f"{error}; add --overwrite to train it again")
+        return True
+    if is_same:
+        log.info("%s is up to date", path.parent)
         return False
-    may_write = not stored or options.overwrite
-    require(may_write, f"{folder}: was trained on other data or settings; add --overwrite to replace it")
+    require(options.overwrite, f"{path.parent}: was trained on other data or settings; add --overwrite to replace it")
     return True
 
 
@@ -68,108 +80,141 @@ def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
     for use in (use for plan in plans for use in plan.uses):
         uses[use.session.subject][use.session.name].append(use)
     outcomes: dict[str, Outcome] = {}
-    for done, batch in enumerate(batches := list(runner.batches(sorted(uses)))):
-        log.info("Preparing scans, batch %d of %d", done + 1, len(batches))
-        sessions = [same for subject in batch for same in uses[subject].values()]
-        workflows = [init_preparation_wf(same[0].session, (use.contrasts for use in same)) for same in sessions]
-        with runner.locked(f"sub-{subject}" for subject in batch):
-            outcomes |= runner.run(workflows)
+    with Progress("Preparing", sum(map(len, uses.values()))) as progress:
+
+        def ended(name: str, outcome: Outcome) -> None:
+            progress.advance(f"{name.replace('__', '+')}: {'FAILED' if outcome.errors else 'prepared'}")
+
+        for batch in runner.batches(sorted(uses)):
+            workflows = [_preparation(same, runner) for subject in batch for same in uses[subject].values()]
+            with runner.locked(f"sub-{subject}" for subject in batch):
+                outcomes |= runner.run(workflows, ended)
     return outcomes
 
 
-def _prepared(use: Use, outcomes: dict[str, Outcome]) -> dict[str, Any] | None:
-    """The outputs of the steps that a use needs, or ``None`` if one of them failed."""
-    outputs = outcomes[use.session.workflow_name].outputs
+def _preparation(uses: list[Use], runner: Runner) -> Workflow:
+    """Of one session. Too little memory is no reason to train on fewer subjects, so it stops the run."""
+    session, granted = uses[0].session, runner.options.mem
+    needed = gigabytes_for([session.scans[contrast] for use in uses for contrast in use.contrasts])
+    require(needed <= granted or not runner.is_local, too_large(session.name, needed, granted))
+    workflow = init_preparation_wf(session, (use.contrasts for use in uses))
+    workflow.reserve(needed)
+    return workflow
+
+
+@dataclass(frozen=True)
+class _Ready:
+    """A use whose scans are all prepared. ``aligned`` holds `Coregister`'s outputs for each scan after the first."""
+
+    use: Use
+    scans: dict[str, PreparedScan]
+    aligned: list[dict[str, Any]]
+
+    @property
+    def first(self) -> PreparedScan:
+        return self.scans[self.use.contrasts[0]]
+
+
+def _prepared_scan(raw: Scan, outcome: Outcome) -> PreparedScan:
+    part = Part("input", raw.contrast)
+    found, corrected, brain = (outcome.outputs(step, part) for step in (LocateBrain, CorrectBias, ExtractBrain))
+    files = corrected["out_file"], brain["mask_file"], brain["region_file"]
+    return PreparedScan(raw, *files, found["pose"], found["stripped"])
+
+
+def _ready(use: Use, outcome: Outcome) -> _Ready | None:
     first, *others = use.contrasts
-    if f"prepare_{first}.extract" not in outputs or any(f"align_{c}_to_{first}" not in outputs for c in others):
+    alignments = [Part("alignment", f"{contrast}:{first}") for contrast in others]
+    if not outcome.is_done(Part("input", first), *alignments):
         return None
-    aligned = [outputs[f"align_{contrast}_to_{first}"] for contrast in others]
-    return outputs[f"prepare_{first}.extract"] | {
-        "in_files": [step["out_file"] for step in (outputs[f"prepare_{first}.correct"], *aligned)],
-        "coverage_files": [step["coverage_file"] for step in aligned] or None,
-        "pose": outputs[f"prepare_{first}.locate"]["pose"],
-        "stripped": any(outputs[f"prepare_{contrast}.locate"]["stripped"] for contrast in use.contrasts),
-        "lesion_file": (lesion := use.session.scans[first].lesion) and str(lesion),
-        "label": use.session.scans[first].path.name,
-    }
+    scans = {contrast: _prepared_scan(use.session.scans[contrast], outcome) for contrast in use.contrasts}
+    return _Ready(use, scans, [outcome.outputs(Coregister, part) for part in alignments])
 
 
-def _slicing(usable: list[tuple[Use, dict[str, Any]]], finest_mm: float) -> dict[str, dict[str, Any]]:
+def _slicing(usable: list[_Ready], finest_mm: float) -> dict[str, dict[str, Any]]:
     """The inputs of each session's `SliceSession`, with the resolution and coverage that all will share."""
-    pixels = [Stored(files["in_files"][0]).spacing[:2].mean() for _, files in usable]
-    shared = {
-        "pixel_mm": max(round(float(np.median(pixels)), 3), finest_mm),
-        "whole_head": not any(files["stripped"] for _, files in usable),
-    }
-    fields = ("in_files", "region_file", "coverage_files", "label")
+    pixels = [Header(ready.first.image).spacing[:2].mean() for ready in usable]
+    pixel_mm = max(round(float(np.median(pixels)), 3), finest_mm)
+    whole_head = not any(scan.stripped for ready in usable for scan in ready.scans.values())
     return {
-        use.session.workflow_name: {name: files[name] for name in fields}
-        | {"role": use.role, "split": use.split}
-        | shared
-        for use, files in usable
+        ready.use.session.workflow_name: {
+            "in_files": [ready.first.image, *(step["out_file"] for step in ready.aligned)],
+            "coverage_files": [step["coverage_file"] for step in ready.aligned] or None,
+            "region_file": ready.first.region,
+            "label": ready.first.raw.path.name,
+            "role": ready.use.role,
+            "split": ready.use.split,
+            "pixel_mm": pixel_mm,
+            "whole_head": whole_head,
+        }
+        for ready in usable
     }
 
 
-def _native_scans(uses: list[Use], outcomes: dict[str, Outcome], is_template: bool) -> dict[str, dict[str, Any]]:
+def _native_scans(usable: list[_Ready], is_template: bool) -> dict[str, dict[str, Any]]:
     """The inputs of each contrast's `LearnReference`. A template has no validation subjects, so a quarter stand in."""
     scans = {}
-    for contrast in sorted({contrast for use in uses for contrast in use.contrasts}):
-        having = sorted((use for use in uses if contrast in use.contrasts), key=lambda use: use.split != "validation")
-        outputs = [outcomes[use.session.workflow_name].outputs for use in having]
-        validating = min(sum(use.split == "validation" for use in having), len(having) - 1)
+    for contrast in sorted({contrast for ready in usable for contrast in ready.scans}):
+        having = sorted((r for r in usable if contrast in r.scans), key=lambda ready: ready.use.split != "validation")
+        validating = min(sum(ready.use.split == "validation" for ready in having), len(having) - 1)
         scans[contrast] = {
-            "in_files": [steps[f"prepare_{contrast}.correct"]["out_file"] for steps in outputs],
-            "mask_files": [steps[f"prepare_{contrast}.extract"]["mask_file"] for steps in outputs],
+            "in_files": [ready.scans[contrast].image for ready in having],
+            "mask_files": [ready.scans[contrast].mask for ready in having],
             "validation": len(having) // 4 if is_template else validating,
         }
     return scans
 
 
+def _provenance(recipe: str, usable: list[_Ready], left_out: list[str]) -> dict[str, Any]:
+    uses = [ready.use for ready in usable]
+    raw = [scan.raw for ready in usable for scan in ready.scans.values()]
+    return {
+        "recipe": recipe,
+        "subjects": {s: sorted({u.session.subject for u in uses if u.split == s}) for s in ("training", "validation")},
+        "left_out": left_out,
+        "training_scans": {f"{scan.folder}/{scan.path.name}": _digest(scan.path) for scan in raw},
+    }
+
+
 def _workflow(
-    plan: ModelPlan, recipe: str, outcomes: dict[str, Outcome], settings: Settings, checkpoints: Path, run: Execution
+    plan: ModelPlan, recipe: str, outcomes: dict[str, Outcome], settings: Settings, checkpoints: Path, context: Context
 ) -> Workflow | None:
-    prepared = [(use, _prepared(use, outcomes)) for use in plan.uses]
-    usable = [(u, files) for u, files in prepared if files]
-    left_out = [u.session.name for u, files in prepared if not files]
+    found = [_ready(use, outcomes[use.session.workflow_name]) for use in plan.uses]
+    usable = [ready for ready in found if ready]
+    left_out = [use.session.name for use, ready in zip(plan.uses, found, strict=True) if not ready]
     if left_out:
         log.warning("%s: training goes on without %s", plan.title, ", ".join(left_out))
     if len(usable) < (1 if plan.task else FEWEST_SUBJECTS):
         log.error("Failed: %s: too few usable scans are left", plan.title)
         return None
-    subjects = {
-        split: sorted({u.session.subject for u, _ in usable if u.split == split})
-        for split in ("training", "validation")
-    }
-    name = f"{plan.name}_{recipe}"
-    provenance = {"recipe": recipe, "subjects": subjects, "left_out": left_out}
-    scans = _native_scans([use for use, _ in usable], outcomes, plan.task is None)
+    name, provenance = f"{plan.name}_{recipe}", _provenance(recipe, usable, left_out)
+    scans = _native_scans(usable, plan.task is None)
     if plan.task:
         sessions = _slicing(usable, settings.synthesis.finest_pixel_mm)
-        own = checkpoints / digest(left_out, run.device)
-        return init_train_synthesis_wf(name, plan.task, sessions, scans, settings.synthesis, provenance, own, run)
-    brains = [
-        {"in_file": f["in_files"][0]} | {name: f[name] for name in ("mask_file", "pose", "lesion_file", "label")}
-        for _, f in usable
-    ]
-    [contrast] = plan.uses[0].contrasts
-    return init_template_wf(name, contrast, brains, scans, settings.registration, settings.prediction, provenance, run)
+        own = checkpoints / digest(left_out, context.device)
+        return init_train_synthesis_wf(name, plan.task, sessions, scans, settings.synthesis, provenance, own, context)
+    brains = [ready.first for ready in usable]
+    return init_template_wf(name, brains, scans, settings.registration, settings.prediction, provenance, context)
 
 
-def _train(plans: list[ModelPlan], recipes: dict[str, str], settings: Settings, run: Execution, runner: Runner) -> bool:
+def _train(
+    plans: list[ModelPlan], recipes: dict[str, str], settings: Settings, context: Context, runner: Runner
+) -> bool:
     outcomes = _prepare(plans, runner)
-    run = replace(run, threads=runner.threads())
+    context = replace(context, threads=runner.threads())
     folders = {plan.name: runner.folder / "checkpoints" / recipes[plan.name] for plan in plans}
     for warning in (warning for outcome in outcomes.values() for warning in outcome.gathered("warnings")):
         log.warning("Warning: %s", warning)
-    workflows = {p.name: _workflow(p, recipes[p.name], outcomes, settings, folders[p.name], run) for p in plans}
+    workflows = {p.name: _workflow(p, recipes[p.name], outcomes, settings, folders[p.name], context) for p in plans}
     for plan in plans:
-        remove_partial_files(run.output_dir / "models" / plan.name)
+        remove_partial_files(context.output_dir / "models" / plan.name)
     trained = runner.run(ready) if (ready := [workflow for workflow in workflows.values() if workflow]) else {}
     for name, workflow in workflows.items():
-        if workflow and "publish" in (outcome := trained[workflow.name]).outputs:
-            for warning in outcome.outputs["train"]["warnings"]:
+        if workflow and (outcome := trained[workflow.name]).is_done(None):
+            for warning in outcome.gathered("warnings"):
                 log.warning("Warning: %s", warning)
-            log.info("Wrote %s", outcome.outputs["publish"]["published"])
+            log.info("Wrote %s", outcome.outputs(PublishModel)["model_file"])
+            runner.tidy(workflow)
             shutil.rmtree(folders[name], ignore_errors=True)
     return all(workflows.values()) and not any(outcome.errors for outcome in (*outcomes.values(), *trained.values()))
 
@@ -180,24 +225,29 @@ def run(options: Namespace) -> bool:
     settings = load_settings(options.preset, options.config)
     study = find_study(options)
     plans = plan_training(study.sessions, options, settings)
-    execution = choose_execution(options, settings)
+    context = choose_context(options, settings)
     if options.dry_run:
         print(*describe(study), sep="\n")
     print(*(line for plan in plans for line in plan.describe()), sep="\n", flush=True)
     if options.dry_run:
-        return True
+        return study.report_faults()
 
     recipes = {plan.name: _recipe(plan, settings, options.random_seed) for plan in plans}
     with (
-        launched(options, settings, execution) as runner,
+        launched(options, settings, context) as runner,
         runner.locked(f"model-{name}-{r}" for name, r in recipes.items()),
     ):
         stale = [plan for plan in plans if _needs_training(plan, recipes[plan.name], options)]
         if options.analysis_level == "participant":
             unfinished_note(options).touch()
-        succeeded = not stale or _train(stale, recipes, settings, execution, runner)
+        succeeded = not stale or _train(stale, recipes, settings, context, runner)
         unfinished_note(options).unlink(missing_ok=True)
-        left_out = sorted({name for plan in plans for name in _stored(plan, options).get("left_out", ())})
+        stored = [path for plan in plans if (path := _model_file(plan, options)).exists()]
+        left_out = sorted({name for path in stored for name in read_json(path).get("left_out", ())})
         if left_out:
             log.error("Left out of training: %s", ", ".join(left_out))
-        return succeeded and not left_out
+        is_whole = study.report_faults()
+        if options.analysis_level == "train":
+            log.info("Models: %d of %d are in %s", len(stored), len(plans), options.output_dir / "models")
+            log.info("Next: %s", command_for("participant", options))
+        return succeeded and is_whole and not left_out

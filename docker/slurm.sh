@@ -4,7 +4,7 @@
 #   docker/slurm.sh BIDS OUT [options for every level]
 #
 # IMAGE names an Apptainer image; without it, sparsebrain must be on the PATH.
-# CPUS and MEMORY size each job. Choose an account, partition or time limit with sbatch's own
+# CPUS, MEMORY and GPUS size each job. Choose an account, partition or time limit with sbatch's own
 # variables, such as SBATCH_ACCOUNT, SBATCH_PARTITION and SBATCH_TIMELIMIT.
 set -euo pipefail
 
@@ -13,13 +13,21 @@ mkdir -p "${2:?usage: slurm.sh BIDS OUT [options]}/logs/slurm"
 out=$(realpath "$2")
 shift 2
 cpus=${CPUS:-4}
+memory=${MEMORY:-8G}
 
 program=(sparsebrain)
+resources=(--cpus-per-task "$cpus" --mem "$memory")
+if [[ -n ${GPUS:-} ]]; then resources+=(--gpus "$GPUS"); fi
 if [[ -n ${IMAGE:-} ]]; then
-    program=(apptainer run --no-eval --cleanenv --no-home -B "$bids:$bids:ro" -B "$out" "$(realpath "$IMAGE")")
+    program=(apptainer run --no-eval --cleanenv --no-home -B "$bids:$bids:ro" -B "$out" -B "$PWD" --pwd "$PWD")
+    for word in "$@"; do # Settings, models and masks may lie anywhere.
+        if [[ -e ${word#*=} ]]; then program+=(-B "$(realpath "${word#*=}")"); fi
+    done
+    if [[ -n ${GPUS:-} || " $* " =~ --device[\ =]cuda ]]; then program+=(--nv); fi
+    program+=("$(realpath "$IMAGE")")
 fi
-# --cleanenv hides SLURM's variables, so the cores are passed on.
-options=(--nprocs "$cpus" "$@")
+# --cleanenv hides SLURM's variables, so the cores and the memory are passed on.
+options=(--nprocs "$cpus" --mem "$memory" "$@")
 
 subjects=()
 for folder in "$bids"/sub-*/; do subjects+=("$(basename "$folder")"); done
@@ -32,8 +40,8 @@ submit() { # LEVEL SBATCH_OPTIONS...
         declare -p subjects
         printf '%q ' exec "${program[@]}" "$bids" "$out" "$level" "${options[@]}"
         if [[ $level == participant ]]; then echo '--participant-label "${subjects[SLURM_ARRAY_TASK_ID]}"'; fi
-    } | sbatch --parsable --job-name "sparsebrain-$level" --cpus-per-task "$cpus" --mem "${MEMORY:-8G}" \
-        --chdir "$out/logs/slurm" "$@" | cut -d ';' -f 1
+    } | sbatch --parsable --job-name "sparsebrain-$level" "${resources[@]}" \
+        --chdir "$PWD" --output "${out//%/%%}/logs/slurm/slurm-%j.out" "$@" | cut -d ';' -f 1
 }
 
 # afterany, since one bad scan gives a job a non-zero code and must not hold up the rest.

@@ -1,27 +1,35 @@
-"""Moving finished files into the output folder."""
+"""Bringing finished files into the output folder."""
 
+import os
 import shutil
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from isal import igzip
 from nipype.interfaces.base import File, traits
 
-from .base import Step, StepInputSpec, StepOutputSpec, needed_file
-from .files import atomic, write_json
+from .base import ModelOutputSpec, Step, StepInputSpec, StepOutputSpec, needed_file
+from .files import file_digest, hidden_beside, json_text, sidecar_of
 from .models import Model
 
 
-def publish_file(source: Path, path: Path, sidecar: dict[str, Any]) -> None:
-    """The sidecar goes first, so that no image is ever seen without one. Equal content gives equal bytes."""
-    if sidecar:
-        write_json(path.with_name(path.name.partition(".")[0] + ".json"), sidecar)
-    with atomic(path) as partial, partial.open("wb") as out, source.open("rb") as file:
-        if path.suffix == ".gz":
-            with igzip.GzipFile("", "wb", compresslevel=1, fileobj=out, mtime=0) as packed:
-                shutil.copyfileobj(file, packed, 2**20)
-        else:
-            shutil.copyfileobj(file, out)
+def pack(file: BinaryIO, out: BinaryIO, name: Path) -> None:
+    """Copy, and compress if ``name`` ends in .gz. Equal content gives equal bytes."""
+    if name.suffix == ".gz":
+        with igzip.GzipFile("", "wb", compresslevel=1, fileobj=out, mtime=0) as packed:
+            shutil.copyfileobj(file, packed, 2**20)
+    else:
+        shutil.copyfileobj(file, out)
+
+
+def _stage(file: BinaryIO, path: Path) -> dict[str, str]:
+    staged = hidden_beside(path)
+    with staged.open("wb") as out:
+        pack(file, out, path)
+        out.flush()
+        os.fsync(out.fileno())
+    return {"path": str(path), "staged": str(staged), "digest": file_digest(staged)}
 
 
 class _PublishInputSpec(StepInputSpec):
@@ -33,11 +41,11 @@ class _PublishInputSpec(StepInputSpec):
 
 
 class _PublishOutputSpec(StepOutputSpec):
-    published = traits.Str(desc="the path written")
+    staged = traits.List(traits.Dict, desc="for each file: its path, the hidden one that it waits under, its digest")
 
 
 class Publish(Step):
-    """Write one derivative and its sidecar, each whole or not at all."""
+    """Write one derivative and its sidecar beside their places. The run moves them in once they are on record."""
 
     input_spec = _PublishInputSpec
     output_spec = _PublishOutputSpec
@@ -50,8 +58,10 @@ class Publish(Step):
         sidecar = (inputs.sidecar or {}) | (inputs.measured or {})
         if isinstance(inputs.stripped, bool):
             sidecar["SkullStripped"] = inputs.stripped
-        publish_file(Path(inputs.in_file), Path(inputs.out_file), sidecar)
-        return {"published": inputs.out_file}
+        path = Path(inputs.out_file)
+        staged = [_stage(BytesIO(json_text(sidecar).encode()), sidecar_of(path))] if sidecar else []
+        with Path(inputs.in_file).open("rb") as file:
+            return {"staged": [*staged, _stage(file, path)]}
 
 
 class _PublishModelInputSpec(StepInputSpec):
@@ -63,8 +73,8 @@ class PublishModel(Step):
     """Copy a model into ``models``, replacing in one step whatever had its name."""
 
     input_spec = _PublishModelInputSpec
-    output_spec = _PublishOutputSpec
+    output_spec = ModelOutputSpec
     _always_run = True
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        return {"published": Model.load(self.inputs.model_file).save(Path(self.inputs.out_dir))}
+        return {"model_file": Model.load(self.inputs.model_file).save(Path(self.inputs.out_dir))}

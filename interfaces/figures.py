@@ -9,7 +9,7 @@ from nipype.interfaces.base import File
 from ..pipeline.lddmm.template import brain_of
 from .base import Step, StepInputSpec, StepOutputSpec, needed_file
 from .images import read, read_field, read_mask
-from .models import Model
+from .models import TemplateModel
 from .mosaic import BLUE, DIVERGING, HEAT, RED, YELLOW, Colour, Panel, anatomical, draw
 
 _FIGURE = "figure.jpg"
@@ -116,11 +116,11 @@ class DrawRegistration(Step):
     input_spec, output_spec = _DrawRegistrationInputSpec, _FigureOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        model = Model.load(self.inputs.model_file)
+        model = TemplateModel.load(self.inputs.model_file)
         field = read_field(self.inputs.to_template)
         template = model.template
         warped = read(self.inputs.warped_file).data
-        brain, tissues = brain_of(template), model.arrays["tissues"]
+        brain, tissues = brain_of(template), model.tissues
         cells = np.sin((field.positions() + field.data) * (np.pi / _GRID_MM) + 0.5) > 0
         expansion = np.log2(read(self.inputs.jacobian_file).data.clip(1e-3)) * brain
         panels = [

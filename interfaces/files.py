@@ -12,11 +12,16 @@ from typing import Any
 from ..pipeline.errors import InputError
 
 
+def hidden_beside(path: Path) -> Path:
+    """A new name in the folder of ``path``, under which a file can be made before it takes that place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A hidden path to write to, which becomes ``path`` in one step if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = hidden_beside(path)
     try:
         yield partial
         with partial.open("rb+") as written:
@@ -37,8 +42,16 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def json_text(content: Any) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(content))
+
+
+def sidecar_of(path: Path) -> Path:
+    return path.with_name(path.name.partition(".")[0] + ".json")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -59,3 +72,16 @@ def digest(*parts: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def content_digest(content: bytes) -> str:
+    """What `file_digest` gives for a file of these bytes."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def file_stamp(path: Path) -> str:
+    """Changes whenever the file may have. While it stands, the file need not be read again."""
+    if not path.exists():
+        return "absent"
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -21,6 +21,7 @@ MOST_VOXELS = 400_000_000
 MOST_VOXELS_ALONG_AN_AXIS = 2048
 WIDEST_MM = 1000
 
+_MOST_COMPRESSION = 1032  # No gzip stream unpacks to more than this many times its length.
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 _RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
 _UNREADABLE = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
@@ -38,7 +39,7 @@ def _reading(path: FilePath) -> Iterator[None]:
         raise InputError(f"{path}: cannot be read as a NIfTI image: {' '.join(str(error).split())}") from error
 
 
-class Stored:
+class Header:
     """A file's header, checked before any voxel is read. ``affine`` is in mm, from a valid sform first."""
 
     def __init__(self, path: FilePath) -> None:
@@ -51,6 +52,11 @@ class Stored:
                 max(image.shape) <= MOST_VOXELS_ALONG_AN_AXIS and 0 < prod(image.shape) <= MOST_VOXELS,
                 f"its header claims {'×'.join(map(str, image.shape))} voxels; the limits are "
                 f"{MOST_VOXELS_ALONG_AN_AXIS:,} along an axis and {MOST_VOXELS:,} in all",
+            )
+            packing = _MOST_COMPRESSION if str(path).endswith(".gz") else 1
+            claimed = prod(image.shape) * image.get_data_dtype().itemsize
+            require(
+                Path(path).stat().st_size * packing >= claimed, "cannot be read: it is shorter than its header says"
             )
             require(image.get_data_dtype().kind in "iuf", "its voxels are complex or coloured; a magnitude is needed")
             forms = (image.header.get_sform(coded=True)[0], image.header.get_qform(coded=True)[0])
@@ -90,7 +96,21 @@ class Stored:
 
 
 def read(path: FilePath, channels: bool = False) -> Volume:
-    return Stored(path).read(channels)
+    """Read a NIfTI file as float32, with its axes turned to those nearest RAS.
+
+    Parameters
+    ----------
+    path : path
+        A ``.nii`` or ``.nii.gz`` file.
+    channels : bool
+        Allow several volumes, and put them first.
+
+    Returns
+    -------
+    Volume
+        With an affine in mm, from a valid sform first.
+    """
+    return Header(path).read(channels)
 
 
 def read_mask(path: FilePath) -> np.ndarray:
@@ -129,8 +149,8 @@ def _laid_out(volume: Volume, like: FilePath | None) -> tuple[np.ndarray, np.nda
     data = np.moveaxis(volume.data, 0, 3) if volume.data.ndim == 4 else volume.data
     if like is None:
         return data, volume.affine
-    stored = Stored(like)
-    return stored.unturned(data), stored.affine
+    header = Header(like)
+    return header.unturned(data), header.affine
 
 
 def write(path: Path, volume: Volume, like: FilePath | None = None) -> Path:

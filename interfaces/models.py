@@ -10,20 +10,25 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..pipeline.backend import to_numpy
 from ..pipeline.errors import InputError, require
 from ..pipeline.lddmm.settings import PLAIN, RegistrationSettings
+from ..pipeline.lookup import look_up
 from ..pipeline.novelty import Reference
 from ..pipeline.scdl.cascade import Stage
 from ..pipeline.scdl.coupled import Dictionaries
 from ..pipeline.scdl.settings import PredictionSettings
+from ..pipeline.transcscn.inference import synthesize
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.volume import Volume
 from .files import atomic, digest, read_json, write_json
+from .study import STUDY_SPACE, Task
 
 FORMAT_VERSION = 2
 MODEL_FILE = "model.json"
 TEMPLATE_NAME = "template"
 
+_MATRICES = ("appearance", "momentum", "mapping")
 _SETTINGS = {"synthesis": SynthesisSettings, "registration": RegistrationSettings, "prediction": PredictionSettings}
 _IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {"registration": asdict(PLAIN), "prediction": {"coarse_stages": ()}}
 
@@ -54,7 +59,18 @@ class Model:
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
-        """Open a model's ``model.json``, and check that its arrays are whole."""
+        """Open a stored model, and check that its arrays are whole.
+
+        Parameters
+        ----------
+        path : path
+            The model's ``model.json``.
+
+        Returns
+        -------
+        SynthesisModel or TemplateModel
+            Whichever the file holds. Called on one of those classes, it refuses the other kind.
+        """
         path, about = Path(path), read_json(Path(path))
         written = about.get("format_version")
         require(isinstance(written, int), f"{path}: is not a sparsebrain model")
@@ -63,10 +79,12 @@ class Model:
             f"{path}: has model format {written}, but this release reads up to {FORMAT_VERSION}; upgrade sparsebrain",
         )
         try:
-            model = cls(about, load_arrays(path.with_name(f"arrays-{about['hash']}.npz")), path)
+            model = _KINDS[about["kind"]](about, load_arrays(path.with_name(f"arrays-{about['hash']}.npz")), path)
             require(model.hash == about["hash"], "its content does not match its hash")
         except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(f"{path}: the model is damaged: {error}") from error
+        if not isinstance(model, cls):
+            raise InputError(f"{path}: is a {about['kind']} model, which this step cannot use")
         return model
 
     def save(self, folder: Path) -> Path:
@@ -100,24 +118,124 @@ class Model:
         require(part, f"{self.path}: was trained with no reference for {contrast}")
         return Reference(part["atoms"], float(part["usual"]), float(part["spread"]))
 
-    def split_of(self, subject: str) -> str:
-        """``training``, ``validation``, or ``test`` for a subject that the model never saw."""
-        return next((split for split, subjects in self.about["subjects"].items() if subject in subjects), "test")
+    @property
+    def name(self) -> str:
+        """Of its folder in ``models``."""
+        raise NotImplementedError
+
+    @property
+    def subjects(self) -> dict[str, list[str]]:
+        """The labels of its ``training`` and ``validation`` subjects."""
+        return self.about["subjects"]
+
+    @property
+    def training_scans(self) -> dict[str, str]:
+        """The digest of each raw scan that it learned from, by its path in the data set. Format 1 kept none."""
+        return self.about.get("training_scans", {})
+
+
+class SynthesisModel(Model):
+    """A TransCSCN network for one task, with the resolution and units that it was trained at."""
+
+    @property
+    def task(self) -> Task:
+        return Task(tuple(self.about["sources"]), self.about["target"])
+
+    @property
+    def name(self) -> str:
+        return self.task.name
+
+    @property
+    def sessions(self) -> dict[str, int]:
+        """How many training sessions gave ``pairs``, lone ``sources`` and lone ``targets``."""
+        return self.about["sessions"]
+
+    @property
+    def is_paired(self) -> bool:
+        return self.sessions["pairs"] > 0
+
+    @property
+    def whole_head(self) -> bool:
+        return self.about["whole_head"]
+
+    @property
+    def single_slices(self) -> bool:
+        return self.about["single_slices"]
+
+    @property
+    def has_baseline(self) -> bool:
+        """Only a model that learned from pairs has an intensity look-up table."""
+        return "lookup_table" in self.arrays
+
+    def synthesize(self, images: list[Volume], region: np.ndarray, device: str) -> Volume:
+        """The target, in the training targets' typical units, from sources of mean 1 in the brain."""
+        settings = self.settings("synthesis")
+        made = synthesize(self.part("network"), images, region, self.about["pixel_mm"], settings, device)
+        return made.holding(made.data * self.about["target_mean"])
+
+    def baseline(self, intensities: np.ndarray) -> np.ndarray:
+        """What the look-up table makes of the first source's intensities, in the same units."""
+        return look_up(self.arrays["lookup_table"], intensities) * self.about["target_mean"]
+
+
+class TemplateModel(Model):
+    """A template with its tissue maps, and the cascade that predicts deformations to it."""
+
+    @property
+    def name(self) -> str:
+        return TEMPLATE_NAME
+
+    @property
+    def space(self) -> str:
+        """What file names call it."""
+        return STUDY_SPACE
+
+    @property
+    def contrast(self) -> str:
+        return self.about["contrast"]
+
+    @property
+    def scans(self) -> int:
+        """How many it is the mean of."""
+        return self.about["scans"]
+
+    @property
+    def has_predictor(self) -> bool:
+        return self.about["stages"] > 0
 
     @property
     def template(self) -> Volume:
         return Volume(self.arrays["template"], self.arrays["affine"])
+
+    @property
+    def tissues(self) -> np.ndarray:
+        """The mean probabilities of GM, WM and CSF, on the template's grid."""
+        return self.arrays["tissues"]
+
+    @staticmethod
+    def stage_arrays(stages: list[Stage]) -> dict[str, Any]:
+        """A cascade of `Dictionaries` as it is stored: the inverse of `stages`."""
+        arrays: dict[str, Any] = {}
+        for index, stage in enumerate(stages):
+            assert isinstance(stage.regressor, Dictionaries), "only dictionaries can be stored"
+            matrices = {name: to_numpy(getattr(stage.regressor, name)) for name in _MATRICES}
+            scalars = {name: getattr(stage, name) for name in ("input_scale", "gain", "halvings")}
+            arrays |= under(f"stage/{index}", matrices | scalars | {"sparsity": stage.regressor.sparsity})
+        return arrays
 
     def stages(self, xp: Any = np) -> list[Stage]:
         """The predictor's cascade, on the device of ``xp``."""
         stages = []
         for index in range(self.about["stages"]):
             part = self.part(f"stage/{index}")
-            matrices = (xp.asarray(part[name]) for name in ("appearance", "momentum", "mapping"))
-            dictionaries = Dictionaries(next(matrices), next(matrices), next(matrices), float(part["sparsity"]))
+            matrices = {name: xp.asarray(part[name]) for name in _MATRICES}
+            dictionaries = Dictionaries(**matrices, sparsity=float(part["sparsity"]))
             halvings = int(part.get("halvings", 0))  # Format 1 has only the finest level.
             stages.append(Stage(dictionaries, float(part["input_scale"]), float(part["gain"]), halvings))
         return stages
+
+
+_KINDS = {"synthesis": SynthesisModel, "template": TemplateModel}
 
 
 def load_models(folder: Path) -> list[Model]:

@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 from nipype.interfaces.base import File, traits
 
-from ..pipeline.anatomy.alignment import coregister
+from ..pipeline.alignment import coregister
 from ..pipeline.anatomy.masking import locate_brain
 from ..pipeline.anatomy.morphology import around_brain
 from ..pipeline.anatomy.regions import BRAIN, OUTSIDE, region_map
@@ -16,12 +16,13 @@ from ..pipeline.errors import require
 from ..pipeline.volume import Volume, bounding_box
 from . import icbm
 from .base import Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
-from .images import Stored, read, read_mask, write, write_matrix
+from .images import Header, read, read_mask, write, write_matrix
 
 _THINNEST_MM, _FEWEST_SLICES = 40, 8
 _BIAS_SPACING_MM = 5.0
 _NEGLIGIBLE_BIAS = 0.02
 _LEAST_COVERAGE = 0.9
+_FEWEST_SHADES = 200  # A mask of whole numbers with this many values is a smooth one, scaled to a byte.
 _MOST_NEGATIVE = 0.3  # Interpolation leaves a few negative voxels, which become zero. This many are signal.
 
 
@@ -39,8 +40,8 @@ class Conform(Step):
     input_spec, output_spec = _ConformInputSpec, _ConformOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        path, stored = self.inputs.in_file, Stored(self.inputs.in_file)
-        image, warnings = stored.read(), []
+        path, header = self.inputs.in_file, Header(self.inputs.in_file)
+        image, warnings = header.read(), []
         data = np.nan_to_num(image.data, nan=0, posinf=0, neginf=0).clip(0)
         require(data.any() and data.max() > data[data > 0].min(), f"{path}: the image is constant")
         middle = image.data[*(slice(size // 3, size - size // 3) for size in image.shape)]
@@ -51,9 +52,9 @@ class Conform(Step):
                 size >= _FEWEST_SLICES and size * spacing >= _THINNEST_MM,
                 f"{path}: a slab of {size} slices and {size * spacing:.3g} mm is too thin to hold a brain",
             )
-        if not stored.forms:
+        if not header.forms:
             warnings.append("its header gives no orientation, so left and right are unknown")
-        elif len({np.linalg.det(form) > 0 for form in stored.forms}) > 1:
+        elif len({np.linalg.det(form) > 0 for form in header.forms}) > 1:
             warnings.append("its qform and sform disagree on left and right; the sform was used")
         return {"out_file": write(folder / "conformed.nii", image.holding(data), path), "warnings": warnings}
 
@@ -62,6 +63,7 @@ class _LocateBrainInputSpec(StepInputSpec):
     in_file = needed_file("a conformed scan")
     contrast = traits.Enum(*CONTRASTS, mandatory=True, desc="what the scan is said to be")
     mask_file = File(desc="the user's own brain mask, on any grid")
+    mask_reference = File(exists=True, desc="the image that the mask was drawn on, if the head has moved since")
 
 
 class _LocateBrainOutputSpec(StepOutputSpec):
@@ -76,14 +78,24 @@ class LocateBrain(Step):
 
     input_spec, output_spec = _LocateBrainInputSpec, _LocateBrainOutputSpec
 
+    def _given_mask(self, image: Volume) -> np.ndarray:
+        mask, motion = read(self.inputs.mask_file), np.eye(4)
+        mask = mask.holding(np.nan_to_num(mask.data))
+        is_labels = (mask.data == mask.data.round()).all() and len(np.unique(mask.data)) < _FEWEST_SHADES
+        level = 1 if is_labels else mask.data.max()
+        mask = mask.holding((mask.data > level / 2).astype(np.float32))
+        require(mask.data.any(), f"{self.inputs.mask_file}: the mask is empty")
+        if self.inputs.mask_reference:
+            reference = read(self.inputs.mask_reference)
+            rough = locate_brain(image, icbm.atlas()).region == BRAIN
+            motion = coregister(image, rough, reference, mask.onto(reference).data > 0.5)
+        given = mask.onto(image, motion).data > 0.5
+        require(image.data[given].any(), f"{self.inputs.mask_file}: the mask misses the scan")
+        return given
+
     def _compute(self, folder: Path) -> dict[str, Any]:
-        image = read(self.inputs.in_file)
-        given = None
-        contrast = self.inputs.contrast
-        if self.inputs.mask_file:
-            mask = read(self.inputs.mask_file)
-            given = mask.holding((mask.data > mask.data.max() * 1e-3).astype(np.float32)).onto(image).data > 0.5
-            require(image.data[given].any(), f"{self.inputs.mask_file}: the mask is empty, or misses the scan")
+        image, contrast = read(self.inputs.in_file), self.inputs.contrast
+        given = self._given_mask(image) if self.inputs.mask_file else None
         found, warnings = locate_brain(image, icbm.atlas(), given), []
         bright_fluid = DARK_TO_BRIGHT[contrast][-1] == "CSF"
         if contrast != "PDw" and (found.fluid_over_white < 0.9 if bright_fluid else found.fluid_over_white > 1.1):
@@ -194,12 +206,13 @@ class Coregister(Step):
         require(fixed.is_slice == moving.is_slice, "a single slice cannot be aligned with a volume")
         brain = read_mask(self.inputs.fixed_mask)
         matrix = coregister(fixed, brain, moving, read_mask(self.inputs.moving_mask))
-        aligned = moving.holding(moving.data + 1e-30).onto(fixed, matrix)  # Now only what lies outside is zero.
-        covered = aligned.data > 0
+        layers = moving.holding(np.stack([moving.data, np.ones_like(moving.data)]))
+        aligned, in_view = layers.onto(fixed, matrix).data
+        covered = in_view > 0
         share = covered[brain].mean()
         return {
-            "out_file": write(folder / "aligned.nii", aligned.holding(aligned.data * (aligned.data > 1e-29)), like),
-            "coverage_file": write(folder / "coverage.nii", aligned.holding(covered), like),
+            "out_file": write(folder / "aligned.nii", fixed.holding(aligned), like),
+            "coverage_file": write(folder / "coverage.nii", fixed.holding(covered), like),
             "transform_file": write_matrix(folder / "rigid.txt", matrix),
             "matrix": matrix.tolist(),
             "warnings": [f"it covers only {share:.0%} of the other scan's brain"] if share < _LEAST_COVERAGE else [],

@@ -19,7 +19,7 @@ from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.volume import Volume, transform_points
 from .base import ComputeInputSpec, Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
 from .images import read, read_brain, read_field, write, write_field
-from .models import Model
+from .models import TemplateModel
 
 METHODS = ("predict", "refine", "optimize")
 _AXIAL = 0.95  # The least cosine between a single slice's normal and the foot-to-head axis.
@@ -96,10 +96,10 @@ class Register(Step):
     input_spec, output_spec = _RegisterInputSpec, _RegisterOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        inputs, model = self.inputs, Model.load(self.inputs.model_file)
-        require(inputs.method == "optimize" or model.about["stages"], f"{inputs.model_file}: has no predictor")
+        inputs, model = self.inputs, TemplateModel.load(self.inputs.model_file)
+        require(inputs.method == "optimize" or model.has_predictor, f"{inputs.model_file}: has no predictor")
         subject = placed_subject(inputs, model.template)
-        check_placement(model.template, subject, model.about["contrast"])
+        check_placement(model.template, subject, model.contrast)
         registration = registration_on(inputs.device, model.template, model.settings("registration"))
         space, settings, scan = registration.space, registration.settings, read(inputs.in_file)
         cascade = Cascade(space, model.settings("prediction"), model.stages(space.xp))
@@ -147,12 +147,12 @@ class ProjectPriors(Step):
     input_spec, output_spec = _ProjectPriorsInputSpec, _ProjectPriorsOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        model = Model.load(self.inputs.model_file)
+        model = TemplateModel.load(self.inputs.model_file)
         reference = read(self.inputs.reference_file)
         points = transform_points(np.array(self.inputs.matrix or np.eye(4)), reference.positions())
         points = transform_points(
             np.linalg.inv(model.template.affine), follow(read_field(self.inputs.to_subject), points)
         )
         points[2] *= not reference.is_slice
-        priors = reference.holding(model.template.holding(model.arrays["tissues"]).at(points))
+        priors = reference.holding(model.template.holding(model.tissues).at(points))
         return {"out_file": write(folder / "priors.nii", priors, self.inputs.reference_file)}

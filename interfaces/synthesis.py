@@ -10,8 +10,7 @@ from nipype.interfaces.base import Directory, File, InputMultiObject, traits
 from ..pipeline.anatomy.regions import BRAIN, HEAD
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
-from ..pipeline.lookup import look_up, lookup_table
-from ..pipeline.transcscn.inference import synthesize
+from ..pipeline.lookup import lookup_table
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
 from ..pipeline.transcscn.training import Run, train
@@ -30,7 +29,7 @@ from .base import (
 )
 from .checkpoints import FolderStore, mapped
 from .images import read, read_mask, write
-from .models import Model, load_arrays, under
+from .models import SynthesisModel, load_arrays, under
 
 _TABLE_SAMPLES = 400_000
 
@@ -141,7 +140,7 @@ class TrainSynthesis(Step):
             "seed": inputs.seed,
             "subjects": {},
         }
-        return {"model_file": Model(about | (inputs.provenance or {}), arrays).save(folder / "model")}
+        return {"model_file": SynthesisModel(about | (inputs.provenance or {}), arrays).save(folder / "model")}
 
 
 class _SynthesizeInputSpec(_AlignedInputSpec, ComputeInputSpec):
@@ -162,24 +161,23 @@ class Synthesize(Step):
     input_spec, output_spec = _SynthesizeInputSpec, _SynthesizeOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        model = Model.load(self.inputs.model_file)
+        model = SynthesisModel.load(self.inputs.model_file)
         like = self.inputs.in_files[0]
-        about = model.about
-        require(len(self.inputs.in_files) == len(about["sources"]), f"the model needs {' and '.join(about['sources'])}")
-        images, _, region = _aligned(self.inputs, about["whole_head"] and not any(self.inputs.stripped or ()))
-        settings = model.settings("synthesis")
-        made = synthesize(model.part("network"), images, region.data, about["pixel_mm"], settings, self.inputs.device)
+        sources = model.task.sources
+        require(len(self.inputs.in_files) == len(sources), f"the model needs {' and '.join(sources)}")
+        images, _, region = _aligned(self.inputs, model.whole_head and not any(self.inputs.stripped or ()))
+        made = model.synthesize(images, region.data, self.inputs.device)
         outputs: dict[str, Any] = {
-            "out_file": write(folder / "synthetic.nii", made.holding(made.data * about["target_mean"]), like),
+            "out_file": write(folder / "synthetic.nii", made, like),
             "stripped": not (region.data == HEAD).any(),
             "warnings": [],
         }
-        if not about["sessions"]["pairs"]:
+        if not model.is_paired:
             outputs["warnings"].append("its accuracy is unverified: the model was trained with no paired scans")
-        if region.is_slice != about["single_slices"]:
+        if region.is_slice != model.single_slices:
             outputs["warnings"].append("one of the scan and the model's training data is a single slice, the other not")
-        if self.inputs.baseline and "lookup_table" in model.arrays:
+        if self.inputs.baseline and model.has_baseline:
             table, brain = np.zeros_like(made.data), region.data == BRAIN
-            table[brain] = look_up(model.arrays["lookup_table"], images[0].data[brain]) * about["target_mean"]
+            table[brain] = model.baseline(images[0].data[brain])
             outputs["lookup_file"] = write(folder / "lookup.nii", made.holding(table), like)
         return outputs

@@ -10,16 +10,14 @@ import numpy as np
 from nipype.interfaces.base import File, InputMultiObject, traits
 
 from ..pipeline.anatomy.tissues import segment
-from ..pipeline.backend import to_numpy
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import InputError, require
-from ..pipeline.lddmm.mapping import map_subject
-from ..pipeline.lddmm.maps import pull
 from ..pipeline.lddmm.placement import check_placement
+from ..pipeline.lddmm.rounds import Average, Contribution, affine_contribution, contribution
 from ..pipeline.lddmm.settings import RegistrationSettings
 from ..pipeline.lddmm.space import Space
 from ..pipeline.lddmm.subject import Subject
-from ..pipeline.lddmm.template import brain_of, first_template, mean_stretch, natural_spacing, recentre
+from ..pipeline.lddmm.template import brain_of, first_template, natural_spacing
 from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.scdl.settings import PredictionSettings
 from ..pipeline.volume import Volume
@@ -35,11 +33,10 @@ from .base import (
     settings_trait,
 )
 from .images import read, write
-from .models import Model, load_arrays, save_arrays, under
+from .models import TemplateModel, load_arrays, save_arrays
 from .registration import BrainInputSpec, placed_subject, read_subject, registration_on
 
 FEWEST_SUBJECTS = 2
-_GAP_WEIGHT = 1e-3  # What fills a subject's gap counts only where no subject has data.
 
 
 class _CohortInputSpec(StepInputSpec):
@@ -91,18 +88,13 @@ class MatchTemplate(Step):
         subject = placed_subject(inputs, template)
         registration = registration_on(inputs.device, template, inputs.settings)
         if not inputs.deformable:
-            warped = subject.image.smoothed_for(template.spacing[0]).onto(template, subject.affine).data
-            momentum = to_numpy(registration.space.zero())
-            return {"affine": subject.affine, "momentum": momentum, "valid": subject.known(template), "warped": warped}
+            return affine_contribution(registration.space, subject)
         check_placement(template, subject, inputs.contrast or None)
-        momentum = to_numpy(registration(subject))
-        mapped = map_subject(registration.space, subject, momentum)
-        match = {"affine": subject.affine, "momentum": momentum, "valid": mapped.valid, "warped": mapped.warped.data}
-        if inputs.contrast:
-            known = subject.image.data > 0 if subject.weight is None else subject.image.data * subject.weight.data > 0
-            tissues = subject.image.holding(segment(subject.image, known, inputs.contrast))
-            match["tissues"] = pull(tissues, mapped.field, subject.affine).data
-        return match
+        if not inputs.contrast:
+            return contribution(registration, subject)
+        known = subject.image.data > 0 if subject.weight is None else subject.image.data * subject.weight.data > 0
+        tissues = subject.image.holding(segment(subject.image, known, inputs.contrast))
+        return contribution(registration, subject, tissues=tissues)
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         match: dict[str, Any]
@@ -120,27 +112,21 @@ class _MatchesInputSpec(ComputeInputSpec):
 
 
 class _Matches:
-    """The means of one round, read one subject at a time. ``affines`` is by the index of each success."""
+    """One round's files. ``affines`` is by the index of each success."""
 
     def __init__(self, paths: list[str]) -> None:
         self.affines: dict[int, np.ndarray] = {}
         self.failures: list[str] = []
-        totals: dict[str, Any] = {}
-        weights: Any = 0
-        momenta: Any = 0
-        for index, path in enumerate(paths):
-            match = load_arrays(path)
+        self.average = Average(self._successes(paths))
+        require(len(self.affines) >= FEWEST_SUBJECTS, "; ".join(["too few subjects for a template", *self.failures]))
+
+    def _successes(self, paths: list[str]) -> Iterator[Contribution]:
+        for index, match in enumerate(map(load_arrays, paths)):
             if "failure" in match:
                 self.failures.append(f"{match['failure']}; it was left out of the template")
-                continue
-            self.affines[index] = match.pop("affine")
-            weight = np.where(match.pop("valid"), np.float32(1), np.float32(_GAP_WEIGHT))
-            weights = weights + weight
-            momenta = momenta + match.pop("momentum")
-            totals = {name: totals.get(name, 0) + weight * image for name, image in match.items()}
-        require(len(self.affines) >= FEWEST_SUBJECTS, "; ".join(["too few subjects for a template", *self.failures]))
-        self.means = {name: total / weights for name, total in totals.items()}
-        self.means["momentum"] = momenta / len(self.affines)
+            else:
+                self.affines[index] = match["affine"]
+                yield match
 
 
 class UpdateTemplate(Step):
@@ -151,9 +137,7 @@ class UpdateTemplate(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         template = read(self.inputs.template_file)
         matches = _Matches(self.inputs.match_files)
-        mean = template.holding(matches.means["warped"])
-        stretch = mean_stretch(list(matches.affines.values()))
-        updated = recentre(Space(template, self.inputs.settings), mean, matches.means["momentum"], stretch)
+        updated = matches.average.next_template(Space(template, self.inputs.settings))
         report_progress(f"{self.inputs.label or 'template'}: averaged {len(matches.affines)} subjects")
         return {"template_file": write(folder / "template.nii", updated)}
 
@@ -182,21 +166,11 @@ class TrainPredictor(Step):
         momenta = [load_arrays(self.inputs.match_files[index])["momentum"] for index in chosen]
         cascade = Cascade(space, self.inputs.prediction)
         cascade.learn(subjects, momenta, rng, progress=report_progress)
-        arrays: dict[str, Any] = {}
-        for number, stage in enumerate(cascade.stages):
-            parts = {name: to_numpy(getattr(stage.regressor, name)) for name in ("appearance", "momentum", "mapping")}
-            scalars = {
-                "sparsity": self.inputs.prediction.appearance_sparsity,
-                "input_scale": stage.input_scale,
-                "gain": stage.gain,
-                "halvings": stage.halvings,
-            }
-            arrays |= under(f"stage/{number}", parts | scalars)
-        return arrays
+        return TemplateModel.stage_arrays(cascade.stages)
 
     def _residual_bias(self, template: Volume, matches: _Matches) -> float:
         """How far, in mm, the mean momentum still moves the brain."""
-        field = Space(template, self.inputs.settings).displacement(matches.means["momentum"])
+        field = Space(template, self.inputs.settings).displacement(matches.average.momentum)
         return float(np.linalg.norm(field.data, axis=0)[brain_of(template)].mean())
 
     def _compute(self, folder: Path) -> dict[str, Any]:
@@ -206,7 +180,7 @@ class TrainPredictor(Step):
         rng = np.random.default_rng(inputs.seed)
         count = len(matches.affines)
         warnings = matches.failures
-        arrays = {"template": template.data, "affine": template.affine, "tissues": matches.means["tissues"]}
+        arrays = {"template": template.data, "affine": template.affine, "tissues": matches.average.image("tissues")}
         learnable = count >= inputs.prediction.fewest_subjects
         if learnable:
             arrays |= self._stages(registration_on(inputs.device, template, inputs.settings).space, matches, rng)
@@ -231,6 +205,6 @@ class TrainPredictor(Step):
             "subjects": {},
         }
         return {
-            "model_file": Model(about | (inputs.provenance or {}), arrays).save(folder / "model"),
+            "model_file": TemplateModel(about | (inputs.provenance or {}), arrays).save(folder / "model"),
             "warnings": warnings,
         }

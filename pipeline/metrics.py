@@ -9,10 +9,22 @@ SSIM_WINDOW = 7
 
 
 def image_scores(truth: np.ndarray, prediction: np.ndarray, mask: np.ndarray) -> dict[str, float]:
-    """PSNR in dB and SSIM inside ``mask``, for volumes whose last axis runs from foot to head.
+    """PSNR and SSIM inside a mask.
 
     MRI has no unit, so each volume is divided by its own mean in the mask. The peak is the truth's
     99.9th percentile there, and SSIM takes uniform 7×7 windows in axial planes.
+
+    Parameters
+    ----------
+    truth, prediction : numpy.ndarray
+        Volumes on one grid, whose last axis runs from foot to head.
+    mask : numpy.ndarray
+        Boolean: the voxels that count.
+
+    Returns
+    -------
+    dict
+        ``psnr`` in dB, and ``ssim``; NaN where undefined.
     """
     prediction = prediction.clip(0)
     if not (truth[mask].sum() > 0 and prediction[mask].sum() > 0):
@@ -34,7 +46,23 @@ def image_scores(truth: np.ndarray, prediction: np.ndarray, mask: np.ndarray) ->
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
-    """The overlap of two masks."""
+    """The overlap of two masks.
+
+    Parameters
+    ----------
+    first, second : numpy.ndarray
+        Boolean, of one shape.
+
+    Returns
+    -------
+    float
+        From 0 to 1; NaN if both are empty.
+
+    Examples
+    --------
+    >>> dice(np.array([True, True, True]), np.array([True, False, False]))
+    0.5
+    """
     total = np.count_nonzero(first) + np.count_nonzero(second)
     return float(2 * np.count_nonzero(first & second) / total) if total else np.nan
 

@@ -44,9 +44,14 @@ def bounding_box(mask: np.ndarray, margins: np.ndarray | int = 0) -> tuple[slice
 
 @dataclass(frozen=True)
 class Volume:
-    """``data`` is (x, y, z), or (channels, x, y, z). ``affine`` maps voxels to RAS millimetres.
+    """An image, with its place in the world.
 
-    A single slice has one voxel along z.
+    Attributes
+    ----------
+    data : array
+        (x, y, z), or (channels, x, y, z). A single slice has one voxel along z.
+    affine : numpy.ndarray
+        The 4×4 matrix from voxels to RAS millimetres.
     """
 
     data: Array

@@ -58,3 +58,23 @@ def derivatives(study, training):
     sparsebrain(study, out, "participant", "--participant_label", "sub-01", "05", "06", "--segmenter", "builtin")
     sparsebrain(study, out, "group")
     return out
+
+
+@pytest.fixture(scope="session")
+def finished_slices(tmp_path_factory):
+    """Trained on sub-1 and sub-2. sub-3 has two sessions, the second with no T1w."""
+    from slice_study import SliceStudy
+
+    study = SliceStudy(tmp_path_factory.mktemp("slices"))
+    for seed, session in enumerate(("sub-1", "sub-2", "sub-3_ses-a+b", "sub-3_ses-c")):
+        for contrast in ("T1w", "T2w")[seed == 3 :]:
+            study.put(f"{session}_{contrast}", seed)
+    study.train("--participant-label", "1", "2")
+    study.run("participant")
+    study.run("group")
+    return study
+
+
+@pytest.fixture
+def slices(finished_slices, tmp_path):
+    return finished_slices.copy(tmp_path / "study")

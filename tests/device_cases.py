@@ -99,7 +99,8 @@ def scalar_registration(device, size):
 def prediction(device, size):
     register, subjects = _registration(device, size, 3)
     cascade = Cascade(
-        register.space, PredictionSettings(stages=1, atoms=16 * size, samples=600 * size**2, rounds=1, cases=4)
+        register.space,
+        PredictionSettings(stages=1, coarse_stages=(1,), atoms=16 * size, samples=600 * size**2, rounds=1, cases=4),
     )
     cascade.learn([lambda s=s: s for s in subjects], [register(s) for s in subjects], np.random.default_rng(0))
     return to_numpy(register.space.displacement(cascade(subjects[0])).data)

@@ -1,9 +1,13 @@
 """What the manual shows keeps working."""
 
+import doctest
 import re
 import tomllib
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
+
+import pytest
 
 from sparsebrain.bids_app.config import load_settings
 from sparsebrain.bids_app.parser import build_parser
@@ -21,6 +25,13 @@ def test_the_python_examples_run(derivatives, tmp_path, monkeypatch):
     assert names["codes"].shape == (4, 64, 64, 16)
     assert names["field"].shape == names["model"].template.shape
     assert names["result"].outputs.measures["correlation_after"] > 0.9
+
+
+@pytest.mark.parametrize("name", ["csc.learning", "lddmm.maps", "lddmm.registration", "scdl.dictionary", "metrics"])
+def test_the_docstrings_examples_hold(name):
+    failed, attempted = doctest.testmod(import_module(f"sparsebrain.pipeline.{name}"))
+    assert attempted
+    assert not failed
 
 
 def test_every_setting_is_listed_with_its_default():

@@ -1,9 +1,13 @@
 """Stored models and records of every format version open whole. Never regenerate these files."""
 
+import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from slice_study import SliceStudy
 
 from sparsebrain.bids_app.records import Record
 from sparsebrain.bids_app.table import metrics_table
@@ -44,3 +48,36 @@ def test_stored_records_give_their_table(folder):
     table = metrics_table([Record.load(folder / "record.json")])
     assert set(table.job) == {"input", "synthesis", "registration"}
     assert table.psnr.notna().sum() == 3
+
+
+def test_every_file_of_a_format_1_record_finds_its_part():
+    stored = json.loads((VERSIONS[0] / "record.json").read_text())
+    record = Record.load(VERSIONS[0] / "record.json")
+    sizes = {name: file.size for one in record.derivatives for name, file in one.files.items() if file.size}
+    assert sizes == stored["files"]
+    assert sorted(map(str, record.scores)) == sorted(map(str, stored["scores"]))
+    assert {one.part: sum(name.endswith(".nii.gz") for name in one.files) for one in record.derivatives} == {
+        ("input", "T1w"): 7,
+        ("input", "T2w"): 7,
+        ("alignment", "T2w:T1w"): 1,
+        ("synthesis", "T1w:T2w"): 5,
+        ("registration", "study"): 5,
+    }
+
+
+def test_an_output_folder_of_format_1_gives_its_scores_and_goes_on(tmp_path):
+    with tarfile.open(VERSIONS[0].parents[1] / "output_folders" / "1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    study = SliceStudy(tmp_path)
+    stored, names = pd.read_csv(study.out / "group_metrics.tsv", sep="\t"), set(study.files())
+    assert "0 out of date" in study.run("group")
+    pd.testing.assert_frame_equal(pd.read_csv(study.out / "group_metrics.tsv", sep="\t")[list(stored)], stored)
+
+    study.run("participant", "--register", "T1w", "--participant-label", "1")
+    assert "0 out of date" in study.run("group")
+    assert "3 made" in study.run("participant")
+    study.run("group")
+    renewed = pd.read_csv(study.out / "group_metrics.tsv", sep="\t")
+    np.testing.assert_allclose(renewed.psnr, stored.psnr, atol=0.01)
+    assert list(renewed.split) == list(stored.split)
+    assert {name for name in names - set(study.files()) if not name.endswith("_text.html")} == set()

@@ -1,11 +1,13 @@
 """Derivatives that several workflows write alike."""
 
-from pathlib import Path
 from typing import Any
 
+from ..interfaces.jobs import Jobs
+from ..interfaces.models import Model
+from ..interfaces.naming import image_path
 from ..interfaces.segmentation import Segment
+from ..interfaces.study import Context, Scan
 from ..pipeline.contrasts import TISSUES
-from .study import Execution, Scan, Session
 from .wiring import Needs, Port, Workflow
 
 SEGMENTERS = {
@@ -14,24 +16,23 @@ SEGMENTERS = {
 }
 
 
-def figure_path(session: Session, name: str, run: Execution) -> Path:
-    return run.output_dir / session.parts[0] / "figures" / f"{session.name}_desc-{name}_figure.jpg"
+def describe_origin(jobs: Jobs, model: Model) -> str:
+    """For the methods text, where a model did not learn from this study."""
+    return "That model was borrowed from another study. " if model.name in jobs.borrowed else ""
 
 
 def add_tissues(
-    workflow: Workflow, name: str, grid: Scan, run: Execution, sidecar: dict[str, Any] | None = None, **inputs: Any
+    workflow: Workflow, name: str, grid: Scan, context: Context, sidecar: dict[str, Any] | None = None, **inputs: Any
 ) -> Port:
     """Segment an image on a scan's ``grid``, and give its labels. With a ``sidecar``, write it as ``desc-name``."""
-    choices = {"segmenter": run.segmenter, "settings": run.segmentation, "probabilities": sidecar is not None}
+    choices = {"segmenter": context.segmenter, "settings": context.segmentation, "probabilities": sidecar is not None}
     tissues = workflow.step(
         Segment, f"segment_{name}", Needs(mem_gb=1), label=f"{grid.stem} ({name})", **choices, **inputs
     )
     if sidecar is not None:
-        folder = run.anat_folder(grid)
-        sidecar = sidecar | {"Segmenter": run.segmenter}
-        workflow.publish(tissues.labels_file, folder / f"{grid.stem}_desc-{name}_dseg.nii.gz", sidecar)
+        out, sidecar = context.output_dir, sidecar | {"Segmenter": context.segmenter}
+        workflow.publish(tissues.labels_file, out / image_path(grid, "dseg", desc=name), sidecar)
         for tissue in TISSUES:
-            workflow.publish(
-                getattr(tissues, tissue), folder / f"{grid.stem}_label-{tissue}_desc-{name}_probseg.nii.gz", sidecar
-            )
+            path = out / image_path(grid, "probseg", label=tissue, desc=name)
+            workflow.publish(getattr(tissues, tissue), path, sidecar)
     return tissues.labels_file

@@ -3,13 +3,12 @@
 from typing import Any
 
 from ..interfaces.figures import DrawRegistration
+from ..interfaces.jobs import Jobs
+from ..interfaces.naming import figure_path, image_path, template_path, transform_path
 from ..interfaces.registration import Register
-from .jobs import Jobs
-from .outputs import figure_path
-from .study import Execution
+from ..interfaces.study import Context
+from .outputs import describe_origin
 from .wiring import Needs, Workflow
-
-TEMPLATE_PATH = "tpl-study/anat/tpl-study_{contrast}.nii.gz"
 
 _METHODS = {
     "optimize": "optimised",
@@ -18,7 +17,7 @@ _METHODS = {
 }
 
 
-def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
+def init_registration_wf(jobs: Jobs, context: Context) -> Workflow:
     """Register a real or synthetic image, and write the transforms and the template-space images.
 
     Inputs: ``image``, ``mask``, ``pose`` and ``stripped``. Outputs: ``to_template``, ``to_subject`` and ``measures``.
@@ -27,11 +26,11 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
     workflow = Workflow("register")
     model = jobs.template
     scan = jobs.session.scans[jobs.anchor]
-    contrast = model.about["contrast"]
-    stem = run.anat_folder(scan) / scan.stem
+    contrast, space, out = model.contrast, model.space, context.output_dir
     workflow.__desc__ = (
-        f"An unbiased {contrast} template of {model.about['scans']} subjects was built by LDDMM geodesic shooting "
+        f"An unbiased {contrast} template of {model.scans} subjects was built by LDDMM geodesic shooting "
         f"[Miller 2006]. After affine alignment, each subject's initial momentum was {_METHODS[jobs.method]}. "
+        f"{describe_origin(jobs, model)}"
     )
     given = workflow.inputnode("image", "mask", "pose", "stripped")
     template = {"model_file": str(model.path), "fingerprint": model.hash}
@@ -43,14 +42,14 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
     }
     brain["lesion_file"] = scan.lesion and str(scan.lesion)
     found = workflow.step(
-        Register, "register", Needs(run.threads, 2), method=jobs.method, device=run.device, **brain, **template
+        Register, "register", Needs(context.threads, 2), method=jobs.method, device=context.device, **brain, **template
     )
 
     sources = jobs.stand_in.sources if jobs.stand_in else (contrast,)
     sidecar: dict[str, Any] = {
         "Method": jobs.method,
         "TemplateHash": model.hash,
-        "Sources": [run.source_uri(jobs.session.scans[source]) for source in sources],
+        "Sources": [jobs.session.scans[source].uri for source in sources],
         "Synthetic": jobs.stand_in is not None,
     }
     if jobs.stand_in:
@@ -58,19 +57,19 @@ def init_registration_wf(jobs: Jobs, run: Execution) -> Workflow:
         sidecar["ModelHash"] = jobs.syntheses[jobs.stand_in].hash
     if scan.lesion:
         sidecar["LesionMask"] = scan.lesion.name
-    in_space = sidecar | {"SpatialReference": f"bids::{TEMPLATE_PATH.format(contrast=contrast)}"}
-    for port, ending, metadata, extra in (
-        (found.to_template, f"from-{contrast}_to-study_mode-image_xfm", sidecar, {}),
-        (found.to_subject, f"from-study_to-{contrast}_mode-image_xfm", sidecar, {}),
-        (found.warped_file, f"space-study_desc-preproc_{contrast}", in_space, {"stripped": given.stripped}),
-        (found.momentum_file, "space-study_momenta", in_space, {"measured": found.shooting}),
-        (found.jacobian_file, "space-study_jacobian", in_space, {}),
-        (found.valid_file, "space-study_desc-valid_mask", in_space | {"Type": "ROI"}, {}),
-    ):
-        workflow.publish(port, stem.with_name(f"{stem.name}_{ending}.nii.gz"), metadata, **extra)
+    in_space = sidecar | {"SpatialReference": f"bids::{template_path(space, contrast).as_posix()}"}
+    workflow.publish(found.to_template, out / transform_path(scan, "field", contrast, space), sidecar)
+    workflow.publish(found.to_subject, out / transform_path(scan, "field", space, contrast), sidecar)
+    warped = out / image_path(scan, contrast, space=space, desc="preproc")
+    workflow.publish(found.warped_file, warped, in_space, stripped=given.stripped)
+    momenta = out / image_path(scan, "momenta", space=space)
+    workflow.publish(found.momentum_file, momenta, in_space, measured=found.shooting)
+    workflow.publish(found.jacobian_file, out / image_path(scan, "jacobian", space=space), in_space)
+    valid = out / image_path(scan, "mask", space=space, desc="valid")
+    workflow.publish(found.valid_file, valid, in_space | {"Type": "ROI"})
 
     shown = {"warped_file": found.warped_file, "jacobian_file": found.jacobian_file, "to_template": found.to_template}
     figure = workflow.step(DrawRegistration, "draw", **shown, **template)
-    workflow.publish(figure.out_file, figure_path(jobs.session, "registration", run))
+    workflow.publish(figure.out_file, out / figure_path(jobs.session, "registration"))
     workflow.outputnode(to_template=found.to_template, to_subject=found.to_subject, measures=found.measures)
     return workflow

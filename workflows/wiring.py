@@ -1,13 +1,18 @@
 """A few words for wiring Nipype nodes, so that a builder reads as a list of steps."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from networkx import ancestors
 from nipype.interfaces.utility import IdentityInterface, Merge
 from nipype.pipeline.engine import MapNode, Node
 from niworkflows.engine.workflows import LiterateWorkflow
 
+from ..interfaces.base import Step
 from ..interfaces.derivatives import Publish
+from ..interfaces.study import Part
 
 
 class Port(NamedTuple):
@@ -36,9 +41,50 @@ class Outputs:
 
 
 class Workflow(LiterateWorkflow):
-    """Each keyword argument of a method is an input: a constant, a `Port`, or a list of ports."""
+    """Each keyword argument of a method is an input: a constant, a `Port`, or a list of ports.
+
+    Every node has a ``part``, by which the run knows whose outputs it makes. ``methods`` describes each part.
+    """
+
+    def __init__(self, name: str, base_dir: str | None = None) -> None:
+        super().__init__(name, base_dir)
+        self.methods: dict[Part | None, list[str]] = {}
+        self._part: Part | None = None
+
+    @contextmanager
+    def adding(self, part: Part) -> Iterator[None]:
+        """Whatever is added in this block belongs to ``part``."""
+        self._part = part
+        yield
+        self._part = None
+
+    def describe(self, sentences: str) -> None:
+        """Add to the methods text of the part that is being added."""
+        self.methods.setdefault(self._part, []).append(sentences.strip())
+
+    def steps(self) -> list[Node]:
+        """The nodes that do work, those of nested workflows too."""
+        return [node for node in self._get_all_nodes() if isinstance(node.interface, Step)]
+
+    def reserve(self, gigabytes: float) -> None:
+        """Let no step that holds whole scans claim less memory than this."""
+        for node in self.steps():
+            if not isinstance(node.interface, Publish):
+                node._mem_gb = max(node._mem_gb, gigabytes)
+
+    def keep(self, parts: Collection[Part]) -> None:
+        """Drop all that ``parts`` do not need. Of another part's workflow, only what feeds its outputs is left."""
+        self._keep_feeding([node for node in self._graph if node.part in parts])
+        for node in self._graph:
+            if isinstance(node, Workflow) and node.part not in parts:
+                node._keep_feeding([node.get_node("outputnode")])
+
+    def _keep_feeding(self, wanted: list[Any]) -> None:
+        needed = set(wanted).union(*(ancestors(self._graph, node) for node in wanted))
+        self.remove_nodes([node for node in self._graph if node not in needed and node.name != "inputnode"])
 
     def _feed(self, owner: Any, inputs: dict[str, Any], prefix: str = "") -> None:
+        owner.part = self._part
         self.add_nodes([owner])
         for field, value in inputs.items():
             if isinstance(value, list) and value and isinstance(value[0], Port):
@@ -61,11 +107,15 @@ class Workflow(LiterateWorkflow):
     def nest(self, workflow: "Workflow", **inputs: Any) -> Outputs:
         """Add a workflow, by way of its ``inputnode`` and ``outputnode``."""
         self._feed(workflow, inputs, "inputnode.")
+        for node in workflow.steps():
+            node.part = self._part
+        if workflow.__desc__:
+            self.describe(workflow.__desc__)
         return Outputs(workflow, "outputnode.")
 
     def inputnode(self, *fields: str) -> Outputs:
         node = Node(IdentityInterface(fields=list(fields)), "inputnode")
-        self.add_nodes([node])
+        self._feed(node, {})
         return Outputs(node)
 
     def outputnode(self, **ports: Port) -> None:

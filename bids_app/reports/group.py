@@ -1,13 +1,10 @@
 """The study's report."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ...interfaces.files import write_text
-from ...interfaces.models import Model
-from ...workflows.jobs import task_of
+from ...interfaces.models import Model, SynthesisModel, TemplateModel
 from ..dataset import methods_text
 from ..records import Record
 from ..table import COLUMNS, COMPARABLE, HEADLINES, headline_means, outliers
@@ -31,31 +28,30 @@ def _job(table: pd.DataFrame, job: str) -> dict[str, Any]:
 
 
 def _model(model: Model) -> dict[str, Any]:
-    if model.about["kind"] == "synthesis":
-        title = f"Synthesis {task_of(model)}"
-        pictures = [plots.synthesis_model(model)]
+    if isinstance(model, SynthesisModel):
+        title, pictures = f"Synthesis {model.task}", [plots.synthesis_model(model)]
     else:
-        title = f"Template of {model.about['contrast']}"
-        pictures = [plots.template(model), *([plots.atoms(model)] if model.about["stages"] else [])]
+        assert isinstance(model, TemplateModel)
+        title = f"Template of {model.contrast}"
+        pictures = [plots.template(model), *([plots.atoms(model)] if model.has_predictor else [])]
     return {"title": title, "pictures": pictures, "about": model.about}
 
 
-def write_group_report(output_dir: Path, records: list[Record], table: pd.DataFrame, models: list[Model]) -> Path:
+def group_report(records: list[Record], table: pd.DataFrame, models: list[Model], faults: dict[str, str]) -> str:
     low = [
         (row.participant_id, f"{row.task}: {COLUMNS[metric]['LongName']} is only {getattr(row, metric):.3g}")
         for row in outliers(table).itertuples()
         if (metric := HEADLINES[row.job])
     ]
-    page = render(
+    return render(
         "group.html",
         title="Study report",
         records=records,
         subjects=sorted({record.subject for record in records}),
         missing=list(table.participant_id[table.status == "missing"]),
         outliers=low,
+        faults=faults,
         jobs=[_job(table, job) for job in HEADLINES if (table.job == job).any()],
         models=[_model(model) for model in models],
         methods=methods_text(max((record.methods for record in records), key=len, default="")),
     )
-    write_text(output_dir / "group.html", page)
-    return output_dir / "group.html"

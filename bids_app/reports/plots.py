@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...interfaces.models import Model
+from ...interfaces.models import SynthesisModel, TemplateModel
 from ...pipeline.lddmm.template import brain_of
 from ...pipeline.transcscn.training import chosen_row
 from ..table import COLUMNS
@@ -39,7 +39,7 @@ def _show_tiles(axes: Axes, tiles: np.ndarray, title: str) -> None:
     axes.set_axis_off()
 
 
-def synthesis_model(model: Model) -> str:
+def synthesis_model(model: SynthesisModel) -> str:
     """The training curves, and the first layer's filters on the middle slice of the first contrast."""
     figure, (curves, *filters) = _panels(3)
     steps, loss, validation = model.arrays["curve"].T
@@ -51,13 +51,13 @@ def synthesis_model(model: Model) -> str:
     curves.set(xlabel="step", ylim=(0, None))
     curves.legend(frameon=False)
     middle = model.settings("synthesis").context_slices
-    for axes, domain, count in zip(filters, ("source", "target"), (len(model.about["sources"]), 1), strict=True):
+    for axes, domain, count in zip(filters, ("source", "target"), (len(model.task.sources), 1), strict=True):
         bank = model.arrays[f"network/{domain}.0.filters"][:, :, middle * count]
         _show_tiles(axes, bank.transpose(2, 0, 1), f"{domain} filters, first layer")
     return _embedded(figure)
 
 
-def template(model: Model) -> str:
+def template(model: TemplateModel) -> str:
     image = model.template
     centre = np.argwhere(brain_of(image)).mean(0).astype(int)
     planes = (2,) if image.is_slice else (2, 1, 0)
@@ -70,7 +70,7 @@ def template(model: Model) -> str:
     return _embedded(figure)
 
 
-def atoms(model: Model) -> str:
+def atoms(model: TemplateModel) -> str:
     """The first stage's atoms: their first channel, and in 3D their middle plane."""
     settings = model.settings("prediction")
     figure, panels = _panels(2, 2.2)

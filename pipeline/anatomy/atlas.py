@@ -13,12 +13,12 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from ..alignment import fit_matrix, scatter, unexplained_variance, values_at
 from ..lddmm.maps import invert, pull
 from ..lddmm.registration import Registration
 from ..lddmm.settings import PLAIN
 from ..lddmm.subject import Subject
 from ..volume import Volume, bounding_box, translation
-from .alignment import fit_matrix, scatter, unexplained_variance, values_at
 
 _SKULL_MM = 3.5  # How far outside the brain the skull's dark band is centred.
 _REACH_MM = 12  # How far outside the brain the atlas has anything to say.

@@ -37,7 +37,18 @@ def name_classes(probabilities: np.ndarray, image: np.ndarray, contrast: str) ->
 
 
 def hard_labels(probabilities: np.ndarray) -> np.ndarray:
-    """1 GM, 2 WM, 3 CSF, and 0 outside the brain."""
+    """Each voxel's likeliest tissue.
+
+    Parameters
+    ----------
+    probabilities : numpy.ndarray
+        (3, ...), as from `segment`.
+
+    Returns
+    -------
+    numpy.ndarray
+        1 GM, 2 WM, 3 CSF, and 0 outside the brain.
+    """
     grey, white, fluid = probabilities
     labels = np.where(fluid > np.maximum(grey, white), np.uint8(3), np.uint8(1) + (white > grey))
     return labels * (grey + white + fluid > 0)
@@ -96,10 +107,28 @@ def segment(
     settings: SegmentationSettings | None = None,
     priors: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The probabilities (3, x, y, z) of `TISSUES` inside ``mask``. ``priors`` has the same layout.
+    """Segment a brain into GM, WM and CSF.
 
     Each class is Gaussian in log intensity, under a smooth bias field. The E-step takes the field's
     prior from the neighbours' current probabilities (mean field).
+
+    Parameters
+    ----------
+    image : Volume
+        A scan in any units.
+    mask : numpy.ndarray
+        Boolean: the brain.
+    contrast : {"T1w", "T2w", "PDw", "FLAIR"}
+        Gives the tissues' order from dark to bright.
+    settings : SegmentationSettings, optional
+        The smoothness, the bias field and the iterations.
+    priors : numpy.ndarray, optional
+        In the layout of the result.
+
+    Returns
+    -------
+    numpy.ndarray
+        (3, x, y, z): the probabilities of GM, WM and CSF, and zero outside the mask.
     """
     settings = settings or SegmentationSettings()
     order = DARK_TO_BRIGHT[contrast]

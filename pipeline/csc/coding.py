@@ -110,9 +110,27 @@ def sparse_code(
     tolerance: float = 1e-4,
     max_iterations: int = 1000,
 ) -> Coding:
-    """Code ``images`` (count, height, width, channels) over ``filters`` (height, width, channels, filters).
+    """Minimise ½‖x − F∗z‖² + λ‖z‖₁ over the codes z, by ADMM.
 
-    ``sparsity`` is λ. Stops when ten iterations change the objective by less than ``tolerance`` of it.
+    Parameters
+    ----------
+    images : array
+        (count, height, width, channels).
+    filters : array
+        (height, width, channels, filters).
+    sparsity : float
+        λ, the weight of the codes' absolute sum.
+    non_negative : bool
+        Allow no negative code.
+    tolerance : float
+        Stop when ten iterations change the objective by less than this share of it.
+    max_iterations : int
+        Stop after this many in any case.
+
+    Returns
+    -------
+    Coding
+        The ``codes`` (count, height, width, filters), and the course of the ``objective``.
     """
     filters = filters.astype(images.dtype)
     solver = CodeSolver(images, filters.shape[3], sparsity, non_negative)

@@ -92,9 +92,25 @@ def learn_filters(
     code_steps: int = 2,
     filter_steps: int = 2,
 ) -> Learned:
-    """Minimise ½‖x − F∗z‖² + λ‖z‖₁ over codes and unit-norm filters, starting from ``filters``.
+    """Minimise ½‖x − F∗z‖² + λ‖z‖₁ over codes and unit-norm filters.
 
-    Shapes are those of `sparse_code`. Each round runs a few Z-steps, then a few F-steps.
+    Parameters
+    ----------
+    images : array
+        (count, height, width, channels).
+    filters : array
+        (height, width, channels, filters), to start from.
+    sparsity : float
+        λ, the weight of the codes' absolute sum.
+    non_negative : bool
+        Allow no negative code.
+    rounds, code_steps, filter_steps : int
+        The alternations, and the ADMM steps on the codes and on the filters in each.
+
+    Returns
+    -------
+    Learned
+        The ``filters``, the images' ``codes``, and the ``objective`` after each round.
     """
     coder = CodeSolver(images, filters.shape[3], sparsity, non_negative)
     learner = FilterSolver(images, unit_norm(filters.astype(images.dtype)))
@@ -111,7 +127,26 @@ def learn_filters(
 
 
 def ridge(inputs: Array, outputs: Array, penalty: float) -> Array:
-    """The P that minimises ‖outputs − inputs · P‖² + ``penalty`` · ‖P‖², with one sample in each row."""
+    """The P that minimises ‖outputs − inputs · P‖² + penalty · ‖P‖².
+
+    Parameters
+    ----------
+    inputs, outputs : array
+        (samples, features) each.
+    penalty : float
+        The weight of P's squared norm.
+
+    Returns
+    -------
+    array
+        (input features, output features).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> ridge(np.ones((4, 1)), np.full((4, 1), 3.0), penalty=2.0).tolist()
+    [[2.0]]
+    """
     xp = array_module(inputs)
     gram = matmul(inputs.T, inputs).astype(xp.float64) + penalty * xp.eye(inputs.shape[1])
     return xp.linalg.solve(gram, matmul(inputs.T, outputs).astype(xp.float64)).astype(inputs.dtype)

@@ -87,7 +87,7 @@ class _Neighbourhood:
             flat = shortfall > 0
             slopes = [cross(edges[axis - 2], edges[axis - 1]) * (2 * side - 1) for axis, side in enumerate(corner)]
             slopes.append(-sum(slopes))
-            size = shortfall / (sum(slope * slope for slope in slopes).sum(0) + 1e-3)
+            size = shortfall / (sum((slope * slope).sum(0) for slope in slopes) + 1e-3)
             ends = [*(self.sides[axis][side] for axis, side in enumerate(corner)), self.voxels]
             targets += [end[flat] for end in ends]
             pushes += [(size * slope)[:, flat] for slope in slopes]

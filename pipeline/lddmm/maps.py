@@ -21,7 +21,24 @@ def follow(field: Volume, points: Array) -> Array:
 
 
 def pull(image: Volume, field: Volume, affine: np.ndarray | None = None, extend: bool = False) -> Volume:
-    """``image`` on the field's grid: each voxel reads where its displacement, and then ``affine``, leads."""
+    """Resample an image onto a field's grid, trilinearly.
+
+    Parameters
+    ----------
+    image : Volume
+        On any grid.
+    field : Volume
+        Displacements (3, x, y, z) in RAS mm. Each voxel reads the image where its displacement leads.
+    affine : numpy.ndarray, optional
+        A 4×4 map of mm, applied after the displacement.
+    extend : bool
+        Past the image's edge, take the edge's values and not zero.
+
+    Returns
+    -------
+    Volume
+        On the field's grid.
+    """
     to_voxels = np.linalg.solve(image.affine, np.eye(4) if affine is None else affine)
     return field.holding(image.at(transform_points(to_voxels, field.positions() + field.data), extend))
 
@@ -68,13 +85,41 @@ def _origins(field: Volume, goals: Array) -> Array:
 
 
 def invert(field: Volume) -> Volume:
-    """The inverse map, on the same grid."""
+    """The inverse of a map.
+
+    Parameters
+    ----------
+    field : Volume
+        Displacements (3, x, y, z) in RAS mm.
+
+    Returns
+    -------
+    Volume
+        Displacements on the same grid.
+    """
     positions = field.positions()
     return field.holding(_origins(field, positions) - positions)
 
 
 def jacobian(field: Volume) -> Volume:
-    """The determinant of the map's derivative: above 1 where it expands."""
+    """The determinant of a map's derivative, by central differences.
+
+    Parameters
+    ----------
+    field : Volume
+        Displacements (3, x, y, z) in RAS mm.
+
+    Returns
+    -------
+    Volume
+        Above 1 where the map expands.
+
+    Examples
+    --------
+    >>> grid = Volume(np.zeros((4, 4, 4), np.float32), np.eye(4))
+    >>> float(jacobian(grid.holding(grid.positions())).data.mean())  # Every length doubles.
+    8.0
+    """
     columns = separable.gradient(in_voxels(field))
     for axis in range(3):
         columns[axis][axis] += 1

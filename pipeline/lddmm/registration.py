@@ -97,7 +97,24 @@ class Match:
 
 
 class Registration:
-    """Registers subjects to one template, coarse to fine. ``space`` is the finest level."""
+    """Registers subjects to one template, coarse to fine. Call it with a `Subject` for the initial momentum.
+
+    Parameters
+    ----------
+    template : Volume
+        A brain of mean 1 with zeros around it. Its data gives the device.
+    settings : RegistrationSettings
+        The model and the schedule.
+
+    Examples
+    --------
+    >>> from sparsebrain.pipeline.volume import translation
+    >>> ball = Volume(np.float32(np.linalg.norm(np.indices((24, 24, 24)) - 12, axis=0) < 8), np.diag([3.0, 3, 3, 1]))
+    >>> register = Registration(ball, RegistrationSettings())
+    >>> momentum = register(Subject(ball, translation([2, 0, 0])))
+    >>> round(float(register.space.displacement(momentum).data[0, 4, 12, 12]))  # It undoes the shift.
+    -2
+    """
 
     def __init__(self, template: Volume, settings: RegistrationSettings) -> None:
         self.space = Space(template, settings)

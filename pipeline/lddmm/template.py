@@ -1,11 +1,11 @@
-"""An unbiased template: register every subject, average, and move the average to the mean shape."""
+"""A template's grid and brain, placing a subject on it, and moving it to a cohort's mean shape."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.linalg import expm, logm
 
-from ..anatomy.alignment import align_affine
+from ..alignment import align_affine
 from ..backend import to_numpy
 from ..volume import Volume, bounding_box, grid_around, transform_points, translation
 from .maps import invert, pull

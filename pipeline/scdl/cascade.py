@@ -45,6 +45,8 @@ class _Level:
         flat = space.template.is_slice
         self.size, stride = (settings.patch_2d, settings.stride_2d) if flat else (settings.patch_3d, settings.stride_3d)
         self.brain = binary_dilation(brain_of(space.momentum_grid), iterations=2)
+        if not self.brain[::stride, ::stride, ::stride].any():  # A grid of a few nodes has blurred the brain away.
+            self.brain[...] = True
         self.patches = Patches(self.brain, self.size, stride)
         self.axes = 2 if flat else 3
         self.channels = 1 if space.scalar else self.axes
@@ -78,7 +80,7 @@ class _Level:
         pull = match.similarity(nodes)(warped)[1]() * warped.size
         forces = [edges * pull for edges in separable.gradient(warped + template)[: self.axes]]
         if space.scalar:
-            return sum(force * normal for force, normal in zip(forces, space.normal, strict=False))[None]
+            return (space.xp.stack(forces) * space.normal[: self.axes]).sum(0, keepdims=True)
         return space.whitened(space.xp.stack([space.coarsened(force) for force in forces]))
 
     def correction(self, stage: Stage, appearance: Array) -> Array:

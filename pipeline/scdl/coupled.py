@@ -40,7 +40,22 @@ class Dictionaries:
 def learn_cdl(
     appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator
 ) -> Dictionaries:
-    """One dictionary of stacked patches, so that both halves share their codes and W is the identity."""
+    """One dictionary of stacked patches, so that both halves share their codes and W is the identity.
+
+    Parameters
+    ----------
+    appearance, momentum : array
+        Matching patches, one in each row, with a mean squared norm of 1.
+    settings : PredictionSettings
+        The atoms, penalties and rounds.
+    rng : numpy.random.Generator
+        Chooses the starting atoms.
+
+    Returns
+    -------
+    Dictionaries
+        Called with appearance patches, it predicts their momentum patches.
+    """
     xp, split = array_module(appearance), appearance.shape[1]
     stacked = xp.concatenate([appearance, _MOMENTUM_WEIGHT * momentum], axis=1)
     atoms = learn_dictionary(stacked, settings.atoms, settings.appearance_sparsity, 2 * settings.rounds, rng)
@@ -98,7 +113,22 @@ class SemiCoupledSolver:
 def learn_scdl(
     appearance: Array, momentum: Array, settings: PredictionSettings, rng: np.random.Generator
 ) -> Dictionaries:
-    """Minimise Eq. 3. W is fitted last to the codes of Eq. 4, the only ones that prediction can have."""
+    """Minimise Eq. 3. W is fitted last to the codes of Eq. 4, the only ones that prediction can have.
+
+    Parameters
+    ----------
+    appearance, momentum : array
+        Matching patches, one in each row, with a mean squared norm of 1.
+    settings : PredictionSettings
+        The atoms, penalties and rounds.
+    rng : numpy.random.Generator
+        Chooses the starting atoms.
+
+    Returns
+    -------
+    Dictionaries
+        Called with appearance patches, it predicts their momentum patches.
+    """
     solver = SemiCoupledSolver(appearance, momentum, settings, rng)
     for _ in range(settings.rounds):
         solver.alternate()

@@ -10,7 +10,29 @@ LEARNING_TOLERANCE = 2e-3
 
 
 def lasso(signals: Array, atoms: Array, sparsity: float, tolerance: float = 2e-5) -> Array:
-    """For each signal t, the codes α that minimise ½‖t − αD‖² + λ‖α‖₁. D is ``atoms``, λ ``sparsity``."""
+    """For each signal t, the codes α that minimise ½‖t − αD‖² + λ‖α‖₁.
+
+    Parameters
+    ----------
+    signals : array
+        (count, length).
+    atoms : array
+        D, (atoms, length).
+    sparsity : float
+        λ, the weight of the codes' absolute sum.
+    tolerance : float
+        Stop when progress falls under this share of the objective's fall so far.
+
+    Returns
+    -------
+    array
+        (count, atoms).
+
+    Examples
+    --------
+    >>> lasso(np.float32([[3, 0.5]]), np.eye(2), sparsity=1.0).tolist()
+    [[2.0, 0.0]]
+    """
     atoms = like(atoms, signals)
     return solve_lasso(matmul(signals, atoms.T), matmul(atoms, atoms.T), sparsity, tolerance)
 
@@ -39,7 +61,26 @@ def update_atoms(atoms: Array, signals: Array, codes: Array, steps: int = 10) ->
 
 
 def learn_dictionary(signals: Array, count: int, sparsity: float, rounds: int, rng: np.random.Generator) -> Array:
-    """``count`` atoms that code ``signals`` sparsely, by alternating between codes and atoms."""
+    """Atoms that code the signals sparsely, by alternating between codes and atoms.
+
+    Parameters
+    ----------
+    signals : array
+        (count, length).
+    count : int
+        How many atoms.
+    sparsity : float
+        λ, the weight of the codes' absolute sum.
+    rounds : int
+        Alternations.
+    rng : numpy.random.Generator
+        Chooses the starting atoms.
+
+    Returns
+    -------
+    array
+        (atoms, length), with rows of norm at most 1.
+    """
     atoms = starting_atoms(signals, count, rng)
     for _ in range(rounds):
         atoms = update_atoms(atoms, signals, lasso(signals, atoms, sparsity, LEARNING_TOLERANCE))

@@ -12,9 +12,16 @@ _PATCHES_AT_ONCE = 4096
 
 
 class Patches:
-    """Cubes, or on a single slice squares, of ``size`` voxels around every ``stride``-th voxel of ``mask``.
+    """Cubes of a field, or on a single slice squares.
 
     Fields are (channels, x, y, z), and zero past their edge. A patch is one row, channel after channel.
+
+    Parameters
+    ----------
+    mask : numpy.ndarray
+        (x, y, z): where patches may be centred.
+    size, stride : int
+        A patch's edge, and the step between centres, in voxels.
     """
 
     def __init__(self, mask: np.ndarray, size: int, stride: int) -> None:

@@ -53,7 +53,28 @@ def synthesize(
     settings: SynthesisSettings,
     device: str = "cpu",
 ) -> Volume:
-    """The target on the sources' grid, zero outside ``region``. All have a mean of about 1 in the brain."""
+    """Apply a trained network to one session.
+
+    Parameters
+    ----------
+    weights : dict of numpy.ndarray
+        From `train`.
+    sources : sequence of Volume
+        On one grid, in the order of training, each with a mean of 1 in the brain.
+    region : numpy.ndarray
+        On the images' grid: 0 in the air, 1 in the head, and 2 in the brain. For a stripped scan, twice its mask.
+    pixel_mm : float
+        The in-plane resolution of the model.
+    settings : SynthesisSettings
+        Those of training.
+    device : {"cpu", "cuda"}
+        Where the network runs. All arguments lie on the host.
+
+    Returns
+    -------
+    Volume
+        The target on the sources' grid, with a mean of about 1 in the brain, and zero in the air.
+    """
     covered, box = region > OUTSIDE, region_box(region)
     stack = slice_stack(sources, sources[0].holding(region), pixel_mm)
     made = np.zeros(covered.shape, np.float32)

@@ -108,7 +108,22 @@ class Example:
 
 
 def example_of(images: Sequence[Volume], region: np.ndarray, pixel_mm: float) -> Example:
-    """An example held in memory, from aligned images with mean 1 in the brain and their region map."""
+    """Cut one session into the axial slices that training draws from, and hold them in memory.
+
+    Parameters
+    ----------
+    images : sequence of Volume
+        Aligned on one grid, each with a mean of 1 in the brain. A target comes last.
+    region : numpy.ndarray
+        On the images' grid: 0 in the air, 1 in the head, and 2 in the brain. For a stripped scan, twice its mask.
+    pixel_mm : float
+        The in-plane resolution of the model.
+
+    Returns
+    -------
+    Example
+        For `train`, or a `Cohort`.
+    """
     sliced = slice_stack(images, images[0].holding(region), pixel_mm)
     stack = to_stack(sliced.data)
     return Example(lambda: stack, sliced.affine)

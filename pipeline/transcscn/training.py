@@ -24,7 +24,19 @@ _VALIDATION_NOISE = 0.05
 
 @dataclass(frozen=True)
 class Run:
-    """How to train, as opposed to what: the seed, the device, and where checkpoints and progress go."""
+    """How to train, as opposed to what: the seed, the device, and where checkpoints and progress go.
+
+    Attributes
+    ----------
+    seed : int
+        Seeds the starting filters and the crops.
+    device : {"cpu", "cuda"}
+        Where to train.
+    store : Store
+        Keeps checkpoints; by default in memory.
+    progress : callable
+        Is given a line of text at each checkpoint.
+    """
 
     seed: int = 0
     device: str = "cpu"
@@ -123,10 +135,27 @@ def train(
     run: Run | None = None,
     name: str = "network",
 ) -> Trained:
-    """Learn to make the examples' targets from their first ``sources`` channels.
+    """Learn a network from aligned pairs.
 
-    Returns the checkpoint of `chosen_row`, by its error on ``validation``; the last one if that is empty.
-    Resumes from whatever the run's store holds under ``name``.
+    Parameters
+    ----------
+    examples : sequence of Example
+        From `example_of`, each with its sources first and its target last.
+    validation : sequence of Example
+        They choose the checkpoint. With none, the last is kept.
+    sources : int
+        How many of an example's images are sources.
+    settings : SynthesisSettings
+        The network and its optimiser.
+    run : Run, optional
+        The seed, the device and the store.
+    name : str
+        Training resumes from whatever the store holds under this name.
+
+    Returns
+    -------
+    Trained
+        The chosen ``weights``, and the ``curve`` of losses.
     """
     run = run or Run()
     trainer = _Trainer(sources, settings, run)

@@ -18,7 +18,15 @@ from .translators import Translator, tissue_translators
 
 @dataclass(frozen=True)
 class Cohort:
-    """Sessions by what they give. Each stack holds its images, then the region map."""
+    """Sessions, by what they give.
+
+    Attributes
+    ----------
+    pairs : sequence of Example
+        With the sources and then the target.
+    sources, targets : sequence of Example
+        With one side only.
+    """
 
     pairs: Sequence[Example] = ()
     sources: Sequence[Example] = ()
@@ -84,7 +92,23 @@ def train_unpaired(
 ) -> Trained:
     """Train as `train` does, from a cohort with few pairs or none.
 
-    With no real validation pair, the checkpoint is chosen on registered validation subjects.
+    Parameters
+    ----------
+    training : Cohort
+        The sessions to learn from.
+    validation : Cohort
+        They choose the checkpoint. With no pair among them, they are registered to each other.
+    contrasts : sequence of str
+        The sources' names and then the target's, such as ``["T1w", "T2w"]``.
+    settings : SynthesisSettings
+        The network and its optimiser.
+    run : Run
+        The seed, the device and the store.
+
+    Returns
+    -------
+    Trained
+        As from `train`.
     """
     teacher = _Teacher(training, contrasts, settings, run)
     examples, forward = teacher.with_pairs() if training.pairs else teacher.without_pairs()

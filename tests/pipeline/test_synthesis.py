@@ -38,6 +38,10 @@ def test_the_objectives_gradient(rng, terms):
     batch = rng.normal(size=(2, 8, 8, 2)), *rng.random((2, 2, 8, 8, 3))
     network = Network(weights, settings.strides, training=True)
     backward(loss(network, *batch, settings))
+    unused = {name for name in weights if name not in network.gradients()}
+    shaken = weights | {name: weights[name] + rng.normal(size=weights[name].shape) for name in unused}
+    values = [loss(Network(w, settings.strides, training=True), *batch, settings).value for w in (weights, shaken)]
+    assert values[0] == values[1], "a weight that matters has no gradient"
     for name, gradient in network.gradients().items():
 
         def value(array, name=name):

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from sparsebrain.interfaces import icbm
 from sparsebrain.interfaces.preprocess import log_bias_field
-from sparsebrain.pipeline.anatomy.alignment import coregister
+from sparsebrain.pipeline.alignment import coregister
 from sparsebrain.pipeline.anatomy.masking import locate_brain
 from sparsebrain.pipeline.anatomy.regions import BRAIN
 from sparsebrain.pipeline.anatomy.tissues import hard_labels, segment

@@ -22,7 +22,7 @@ def stand_in(tmp_path, monkeypatch):
     program = tmp_path / "bin" / "fast"
     program.parent.mkdir()
     program.write_text(
-        f'#!/bin/sh\nexec {shlex.join([sys.executable, str(Path(__file__).with_name("stand_in_fast.py"))])} "$@"\n'
+        f'#!/bin/sh\nexec {shlex.join([sys.executable, str(Path(__file__).parents[1] / "stand_in_fast.py")])} "$@"\n'
     )
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")

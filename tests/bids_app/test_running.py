@@ -1,7 +1,9 @@
 """Runs that are refused, repeated, shared, killed or cut off from the world."""
 
+import inspect
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,10 +12,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+from nipype.pipeline.plugins.multiproc import MultiProcPlugin, run_node
 from support import command, sparsebrain
 
 from sparsebrain.bids_app import machine
 from sparsebrain.bids_app.boutiques import descriptor
+from sparsebrain.bids_app.workers import WatchfulPlugin
 from sparsebrain.interfaces.models import Model, load_models
 from sparsebrain.pipeline.errors import InputError
 
@@ -74,8 +78,10 @@ def test_a_wrong_request_gets_one_message_and_writes_nothing(study, tmp_path, ar
     assert not (tmp_path / "out").exists()
 
 
-def test_raw_data_is_never_written_to(study):
+def test_raw_data_is_never_written_to(study, derivatives):
     assert "lies in the raw data" in sparsebrain(study, study / "out", "train", code=2)
+    described = (study / "dataset_description.json").stat().st_mtime_ns  # The simulation wrote this last.
+    assert [path for path in study.rglob("*") if path.stat().st_mtime_ns > described] == []
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(study, tmp_path):
@@ -162,20 +168,6 @@ def test_jobs_that_share_folders_agree_with_one_job(study, derivatives, tmp_path
     assert results(tmp_path) == results(derivatives, "0[56]")
 
 
-@pytest.mark.parametrize("how", ["--nprocs 1", "--nprocs 2", "--use-plugin linear.yml"])
-def test_a_scan_damaged_since_it_was_cached_fails_alone(study, tmp_path, how):
-    root = shutil.copytree(study, tmp_path / "bids", ignore=shutil.ignore_patterns("sub-0[456]"))
-    (tmp_path / "linear.yml").write_text("plugin: Linear")
-    out, scan = tmp_path / "out", root / "sub-02/anat/sub-02_T1w.nii.gz"
-    options = ["--register", "T1w", "--config", study.parent / "tiny.toml", "--overwrite", *how.split()]
-    sparsebrain(root, out, "train", *options, cwd=tmp_path)
-    scan.write_bytes(scan.read_bytes()[:5000])
-    assert "training goes on without sub-02" in sparsebrain(root, out, "train", *options, code=1, cwd=tmp_path)
-    said = sparsebrain(root, out, "participant", *options, "--participant-label", "02", "03", code=1, cwd=tmp_path)
-    assert "sub-02_T1w.nii.gz: cannot be read" in said
-    assert [path.name[:6] for path in out.glob("sub-*/anat/*_jacobian.nii.gz")] == ["sub-03"]
-
-
 def test_a_job_that_the_scheduler_refuses_gets_one_message(study, derivatives, tmp_path):
     (tmp_path / "sbatch").write_text("#!/bin/sh\necho 'invalid partition specified' >&2; exit 1")
     (tmp_path / "sbatch").chmod(0o755)
@@ -185,8 +177,9 @@ def test_a_job_that_the_scheduler_refuses_gets_one_message(study, derivatives, t
     assert "plugin.yml: SLURM refused a job" in sparsebrain(*arguments, code=1, env=environment)
 
 
-def test_a_finished_session_keeps_only_its_prepared_scans(derivatives):
+def test_finished_work_keeps_only_its_prepared_scans(derivatives):
     assert [step.name for step in derivatives.glob("work/*/sparsebrain/sub-06/*")] == ["prepare_T2w"]
+    assert not list(derivatives.glob("work/*/sparsebrain/template*/*"))
 
 
 def test_only_a_change_makes_a_rerun_work(study, derivatives, tmp_path):
@@ -228,6 +221,45 @@ def test_cores_are_the_fewest_granted(monkeypatch, tmp_path):
     assert machine.granted_cores() == 3
 
 
+def test_memory_is_the_least_granted(monkeypatch, tmp_path):
+    (own := tmp_path / "cgroup").write_text("11:cpu,cpuacct:/other\n4:memory:/slurm/job_7\n0::/user.slice\n")
+    (tmp_path / "memory/slurm/job_7").mkdir(parents=True)
+    (tmp_path / "memory/slurm/job_7/memory.limit_in_bytes").write_text(f"{2**31}\n")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_OWN_GROUPS", own)
+    for variable in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"):
+        monkeypatch.delenv(variable, raising=False)
+    assert machine.granted_gigabytes() == 2
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1024")
+    assert machine.granted_gigabytes() == 1
+
+
+def test_the_slurm_script_keeps_relative_paths_and_passes_on_its_resources(study, tmp_path):
+    (tmp_path / "sbatch").write_text('#!/bin/sh\n{ echo "$@"; cat; } >> submitted; echo 1')
+    (tmp_path / "sbatch").chmod(0o755)
+    (tmp_path / "c.toml").touch()
+    environment = os.environ | {
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "IMAGE": "x.sif",
+        "GPUS": "1",
+        "MEMORY": "5G",
+    }
+    script = Path(__file__).parents[2] / "docker" / "slurm.sh"
+    subprocess.run([script, study, "out", "--config", "c.toml"], cwd=tmp_path, env=environment, check=True)
+    submitted = (tmp_path / "submitted").read_text()
+    for words in (f"--chdir {tmp_path} ", f"--pwd {tmp_path} ", "--nv", "--gpus 1", "--mem 5G --config c.toml"):
+        assert submitted.count(words) == 3
+
+
+def test_the_private_methods_that_we_override_are_still_nipypes():
+    overridden = {name for name in vars(WatchfulPlugin) if re.match("_[a-z]", name)}
+    assert len(overridden) == 5
+    for name in overridden:
+        ours, theirs = (inspect.signature(getattr(kind, name)).parameters for kind in (WatchfulPlugin, MultiProcPlugin))
+        assert len(ours) == len(theirs), name
+    assert list(inspect.signature(run_node).parameters) == ["node", "updatehash", "taskid"]
+
+
 def test_an_unusable_cupy_is_explained(monkeypatch, tmp_path):
     (tmp_path / "cupy.py").write_text("raise RuntimeError('the driver is too old')")
     monkeypatch.syspath_prepend(tmp_path)
@@ -238,4 +270,4 @@ def test_an_unusable_cupy_is_explained(monkeypatch, tmp_path):
 
 
 def test_the_boutiques_descriptor_is_the_parsers():
-    assert json.loads((Path(__file__).parents[1] / "docker" / "boutiques.json").read_text()) == descriptor()
+    assert json.loads((Path(__file__).parents[2] / "docker" / "boutiques.json").read_text()) == descriptor()

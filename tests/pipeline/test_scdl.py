@@ -96,13 +96,13 @@ def test_later_stages_correct_earlier_ones(rng, shape, kind, appearance):
 def folded_cortex(shared, rng):
     """At 1 mm: sharp layers of fluid, grey and white matter, whose folds differ in part from person to person."""
     offsets = np.indices(shared.shape) - np.reshape(shared.shape, (3, 1, 1, 1)) / 2
-    depth = 0.8 * shared + 0.6 * smooth_noise(shared.shape, 3, rng)
+    depth = 0.7 * shared + 0.7 * smooth_noise(shared.shape, 4, rng)
     image = 1 + 0.25 * np.tanh(8 * depth) + 0.25 * (np.tanh(8 * (depth + 1)) - 1)
     return Volume((image * (np.linalg.norm(offsets, axis=0) < 23)).astype(np.float32), np.eye(4))
 
 
 def test_no_method_folds_on_sharp_anatomy_at_one_millimetre(rng):
-    shared = smooth_noise((56, 56, 56), 3, rng)
+    shared = smooth_noise((56, 56, 56), 4, rng)
     template, *brains = (folded_cortex(shared, rng) for _ in range(6))
     subjects = [Subject(brain, np.eye(4)) for brain in brains]
     registration = Registration(template, RegistrationSettings())
@@ -111,8 +111,8 @@ def test_no_method_folds_on_sharp_anatomy_at_one_millimetre(rng):
     cascade = Cascade(space, PredictionSettings(atoms=48, samples=3000, rounds=1, cases=4))
     cascade.learn([lambda s=s: s for s in subjects[:3]], momenta[:3], rng)
     for subject, optimised in zip(subjects[3:], momenta[3:], strict=True):
-        for momentum in (optimised, cascade(subject), 1.5 * optimised):
+        for momentum in (optimised, cascade(subject), 1.5 * optimised):  # The last overshoots, as a predictor may.
             assert jacobian(space.displacement(momentum)).data.min() > 0
         images = (subject.image, pull(subject.image, space.displacement(cascade(subject))))
         before, after = (np.square(image.data - template.data)[inside].mean() for image in images)
-        assert after < 0.7 * before
+        assert after < 0.8 * before

@@ -1,19 +1,27 @@
-"""What the builders are told about a study and a run."""
+"""The nouns of a study: its scans, sessions and tasks, and the parts into which a session's work falls."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ..pipeline.anatomy.tissues import SegmentationSettings
+from .files import file_stamp
+
+STUDY_SPACE = "study"
 
 
 @dataclass(frozen=True)
 class Scan:
-    """A raw scan. ``path`` is as named in the data set, even where that is a link."""
+    """A raw scan. ``path`` is as named in the data set, even where that is a link.
+
+    ``mask_reference`` is the image that ``mask`` was drawn on, if that may come from another session.
+    """
 
     path: Path
     contrast: str
     mask: Path | None = None
     lesion: Path | None = None
+    mask_reference: Path | None = None
 
     @property
     def stem(self) -> str:
@@ -21,12 +29,18 @@ class Scan:
         return self.path.name.rpartition("_")[0]
 
     @property
+    def folder(self) -> str:
+        """Its place in a data set: ``sub-*/[ses-*/]anat``."""
+        return "/".join(self.path.parts[-4 if "_ses-" in self.path.name else -3 : -1])
+
+    @property
+    def uri(self) -> str:
+        return f"bids:raw:{self.folder}/{self.path.name}"
+
+    @property
     def fingerprint(self) -> str:
-        """Changes when the scan or one of its masks does."""
-        files = [path for path in (self.path, self.mask, self.lesion) if path]
-        return " ".join(
-            f"{p}:{p.stat().st_size}:{p.stat().st_mtime_ns}" if p.exists() else f"{p}:absent" for p in files
-        )
+        """Changes when the scan or its brain mask does."""
+        return " ".join(f"{path}:{file_stamp(path)}" for path in (self.path, self.mask) if path)
 
 
 @dataclass(frozen=True)
@@ -71,20 +85,38 @@ class Task:
         return f"{self.target}SynthFrom{''.join(self.sources)}"
 
 
+class Part(NamedTuple):
+    """Work on a session that succeeds or fails, and stays or goes, as a whole.
+
+    ``role`` is one of `ROLES`, and ``name`` its contrast, its ``moving:fixed``, its task or its space.
+    """
+
+    role: str
+    name: str
+
+
+ROLES = ("input", "alignment", "synthesis", "registration")
+
+
 @dataclass(frozen=True)
-class Execution:
+class PreparedScan:
+    """A raw scan after `Conform`, `LocateBrain`, `CorrectBias` and `ExtractBrain`, as files in the work folder."""
+
+    raw: Scan
+    image: str
+    mask: str
+    region: str
+    pose: list[list[float]]
+    stripped: bool
+
+
+@dataclass(frozen=True)
+class Context:
     """The choices of one run that builders need."""
 
-    bids_dir: Path
     output_dir: Path
     device: str = "cpu"
     threads: int = 1
     seed: int = 0
     segmenter: str = "builtin"
     segmentation: SegmentationSettings = field(default_factory=SegmentationSettings)
-
-    def source_uri(self, scan: Scan) -> str:
-        return f"bids:raw:{scan.path.relative_to(self.bids_dir).as_posix()}"
-
-    def anat_folder(self, scan: Scan) -> Path:
-        return self.output_dir / scan.path.parent.relative_to(self.bids_dir)

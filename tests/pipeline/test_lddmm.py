@@ -7,7 +7,16 @@ from scipy.spatial.transform import Rotation
 from support import assert_gradient, phantom, smooth_noise
 
 from sparsebrain.pipeline.errors import InputError
-from sparsebrain.pipeline.lddmm import Registration, RegistrationSettings, Space, Subject, invert, jacobian, pull
+from sparsebrain.pipeline.lddmm import (
+    Registration,
+    RegistrationSettings,
+    Space,
+    Subject,
+    build_template,
+    invert,
+    jacobian,
+    pull,
+)
 from sparsebrain.pipeline.lddmm.folds import LEAST_JACOBIAN, in_voxels, least_determinants, unfolded
 from sparsebrain.pipeline.lddmm.mapping import map_subject
 from sparsebrain.pipeline.lddmm.maps import with_affine
@@ -150,3 +159,13 @@ def test_recentring_removes_the_mean_momentum(rng):
     after = np.mean([again(subject) for subject in subjects], axis=0)
     sizes = [distance(0, space.displacement(m).data, brain_of(space.template)) for m in (before, after)]
     assert sizes[1] < 0.25 * sizes[0]
+
+
+def test_a_template_has_its_subjects_mean_size_and_their_detail(rng):
+    brain = phantom(SHAPES[1], rng)
+    sized = [Volume(brain.data, np.diag([2 * size, 2 * size, 2, 1])) for size in (0.9, 1, 1 / 0.9)]
+    subjects = [Subject(image, translation(image.centroid())) for image in sized]
+    template = build_template(subjects, RegistrationSettings(template_rounds=2))
+    assert template.data.sum() == pytest.approx(brain.data.sum(), rel=0.05)
+    aligned = brain.onto(template, place(template, brain, np.eye(4)).affine).data
+    assert np.corrcoef(aligned.ravel(), template.data.ravel())[0, 1] > 0.99

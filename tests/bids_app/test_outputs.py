@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
+from bids import BIDSLayout
 
 from sparsebrain.bids_app.cli import run
-from sparsebrain.bids_app.records import Record, load_records
-from sparsebrain.bids_app.reports.subject import write_subject_report
+from sparsebrain.bids_app.records import Derivative, Record
 from sparsebrain.bids_app.table import COLUMNS, headline_means, metrics_table, outliers
 from sparsebrain.interfaces.images import read, read_field, read_mask
 from sparsebrain.interfaces.models import Model
+from sparsebrain.interfaces.study import Part
 from sparsebrain.pipeline.errors import InputError
 from sparsebrain.pipeline.lddmm import Space
 from sparsebrain.pipeline.metrics import correlation, image_scores
@@ -105,6 +106,8 @@ def test_the_momentum_shoots_to_the_written_field(derivatives, anat):
 
 
 def test_reports_need_only_files_that_are_there(derivatives):
+    shown = set(re.findall(r'<img src="([^"]*)"', (derivatives / "sub-05.html").read_text()))
+    assert shown == {f"sub-05/figures/{path.name}" for path in derivatives.glob("sub-05/figures/*")}
     for name, pictures in (("sub-05.html", 7), ("group.html", 8)):
         page = (derivatives / name).read_text()
         assert page.count("<img") == pictures
@@ -112,6 +115,20 @@ def test_reports_need_only_files_that_are_there(derivatives):
         assert len(page) < 10e6
         for target in re.findall(r'(?:src|href)="(?!data:)([^"]*)"', page):
             assert (derivatives / target).is_file()
+
+
+def test_shareable_files_name_no_folder_of_this_machine(derivatives):
+    shared = [path for path in derivatives.rglob("*") if path.suffix in (".json", ".tsv", ".html")]
+    shared = [path for path in shared if not {"logs", "work"} & set(path.relative_to(derivatives).parts)]
+    assert len(shared) > 50
+    assert [path for path in shared if derivatives.parents[1].name in path.read_text()] == []
+
+
+def test_pybids_finds_no_work_file(derivatives):
+    layout = BIDSLayout(derivatives, validate=False, is_derivative=True)
+    found = [Path(name).relative_to(derivatives) for name in layout.get(return_type="filename")]
+    assert [path for path in found if path.parts[0] == "work"] == []
+    assert len(layout.get(subject="05", space="study", suffix="jacobian", extension=".nii.gz")) == 1
 
 
 def test_a_damaged_or_newer_model_is_refused(derivatives, tmp_path):
@@ -126,7 +143,8 @@ def test_a_damaged_or_newer_model_is_refused(derivatives, tmp_path):
 
 def scored(subject, psnr, session=None, **changes):
     row = {"job": "synthesis", "task": "T1w:T2w", "method": "synthetic", "model": "a", "input": "real"}
-    return Record(subject, session, scores=[row | {"segmenter": "builtin", "split": "test", "psnr": psnr} | changes])
+    row |= {"segmenter": "builtin", "split": "test", "psnr": psnr} | changes
+    return Record(subject, session, [Derivative(Part("synthesis", "T1w:T2w"), scores=[row])])
 
 
 def test_headline_means_keep_apart_what_must_not_be_averaged():
@@ -143,11 +161,12 @@ def test_outliers_are_found():
 
 def test_reports_survive_failures_and_keep_text_as_text(tmp_path):
     out, hostile = tmp_path / "out", '<script>alert("{{ 1 }}")</script>\tand\na new line'
-    for record in (scored("1", float("nan")), scored("2", 20), Record("3", "x", errors=[hostile])):
+    failed = Record("3", "x", [Derivative(Part("input", "T1w"), errors=[hostile])])
+    for record in (scored("1", float("nan")), scored("2", 20), failed):
         record.save(out)
     (tmp_path / "raw").mkdir()
     assert run([str(tmp_path / "raw"), str(out), "group", "--nprocs", "2"]) == 0
-    for page in (out / "group.html", write_subject_report(out, load_records(out, "3"))):
+    for page in (out / "group.html", out / "sub-3.html"):
         assert "&lt;script&gt;" in page.read_text()
         assert "<script" not in page.read_text()
     lines = [line.split("\t") for line in (out / "group_metrics.tsv").read_text().splitlines()]

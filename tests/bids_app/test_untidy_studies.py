@@ -71,7 +71,8 @@ def test_storage_and_scale_change_no_output(untidy):
         other = untidy[0] / "sub-sagittal/anat" / path.name.replace("sub-marked", "sub-sagittal_acq-sag_run-1")
         first, second = read(path, channels=True), read(other, channels=True)
         assert first.same_grid(second)
-        assert np.corrcoef(first.data.ravel(), second.data.ravel())[0, 1] > 0.999, path.name
+        is_equal = np.array_equal(first.data, second.data)  # A constant mask has no correlation.
+        assert is_equal or np.corrcoef(first.data.ravel(), second.data.ravel())[0, 1] > 0.999, path.name
 
 
 @pytest.mark.parametrize(

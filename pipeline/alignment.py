@@ -6,10 +6,10 @@ import numpy as np
 from scipy.linalg import expm, expm_frechet
 from scipy.ndimage import gaussian_filter
 
-from ..errors import require
-from ..lbfgs import lbfgs
-from ..primitives.interpolation import sample, slope
-from ..volume import Volume, transform_points, translation
+from .errors import require
+from .lbfgs import lbfgs
+from .primitives.interpolation import sample, slope
+from .volume import Volume, transform_points, translation
 
 type Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From the image's values at the points, to a cost and its gradient."""

@@ -12,8 +12,8 @@ from sparsebrain.bids_app.layout import find_study
 from sparsebrain.bids_app.parser import build_parser
 from sparsebrain.bids_app.plan import automatic_tasks, plan_training
 from sparsebrain.bids_app.runner import read_plugin
+from sparsebrain.interfaces.study import Scan, Session
 from sparsebrain.pipeline.errors import InputError
-from sparsebrain.workflows.study import Scan, Session
 
 AS_SAVED = [
     lambda text: text.encode(),
@@ -79,6 +79,28 @@ def test_a_lesion_mask_is_found_by_its_scan_or_its_session(tmp_path):
         "sub-2_T1w.nii": None,
         "sub-3_run-1_T1w.nii": "sub-3_label-lesion_mask.nii.gz",
     }
+
+
+def test_synthetic_and_resampled_images_are_never_taken_for_scans(tmp_path):
+    dataset(
+        tmp_path, "sub-1_rec-synth_T2w.nii.gz", "sub-1_space-MNI152Lin_T1w.nii.gz", "sub-1_run-1_desc-preproc_T1w.nii"
+    )
+    (tmp_path / "sub-1/anat/sub-1_rec-synth_T2w.json").write_bytes(b'\xef\xbb\xbf{"Synthetic": true}\r\n')
+    assert used(find_study(options(tmp_path))) == ["sub-1_run-1_desc-preproc_T1w.nii"]
+
+
+def test_fmripreps_masks_are_found_and_a_folder_with_none_is_refused(tmp_path, caplog):
+    dataset(tmp_path, "sub-1_run-1_T1w.nii", "sub-2_ses-a_T1w.nii", "sub-3_T1w.nii")
+    (masks := tmp_path / "derivatives").mkdir()
+    dataset(masks, "sub-3_space-MNI152Lin_desc-brain_mask.nii.gz")
+    with pytest.raises(InputError, match="holds no mask in a scan's own space"):
+        find_study(options(tmp_path, "-d", masks))
+    wanted = ["sub-1_space-T1w_desc-brain_mask.nii.gz", "sub-2_desc-brain_mask.nii.gz"]
+    dataset(masks, *wanted, "sub-1_run-2_desc-brain_mask.nii.gz", "sub-2_desc-preproc_T1w.nii.gz")
+    scans = [session.scans["T1w"] for session in find_study(options(tmp_path, "-d", masks)).sessions]
+    assert [scan.mask and scan.mask.name for scan in scans] == [*wanted, None]
+    assert [bool(scan.mask_reference) for scan in scans] == [False, True, False]
+    assert "no mask for sub-3" in caplog.text
 
 
 def test_entities_come_from_a_links_own_name(tmp_path):
