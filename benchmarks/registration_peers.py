@@ -25,7 +25,7 @@ from sparsebrain.pipeline.volume import Volume, transform_points
 STUDIES = ("ixi-slices", "ixi", "oasis")
 STOPS = ((10, 5, 0), (15, 10, 0), (20, 15, 0), (15, 8, 3), (20, 15, 5), (30, 20, 10))
 GREEDY = {"Greedy": "-n 100x50x10", "Greedy, tuned": "-n 100x50x10 -s 1.2vox 0.4vox"}
-SYN_ITERATIONS = {"ixi-slices": "100x70x50", "ixi": "100x30x5", "oasis": "100x30x0"}
+SYN_ITERATIONS = {"ixi-slices": "100x70x50", "oasis": "100x30x0"}
 
 
 def placed_tests(study: str) -> list[Subject]:
@@ -63,6 +63,14 @@ def greedy(template: Volume, moving: np.ndarray, options: str) -> Volume:
     return as_field(template, np.moveaxis(sitk.GetArrayFromImage(program["warp"]).T, 0, -1))
 
 
+def syn(template: Volume, moving: list[np.ndarray], iterations: str) -> list[tuple[Volume, float]]:
+    data, out = RESULTS / "ants-in.npz", RESULTS / "ants-out.npz"
+    np.savez(data, template=np.squeeze(template.data), images=np.squeeze(moving), spacing=template.spacing)
+    peer("ants", "ants_tools.py", "syn-cc", data, CORES, out, iterations)
+    with np.load(out) as found:
+        return [(as_field(template, vectors), float(found["seconds"])) for vectors in found["results"]]
+
+
 def own_methods(model: Model) -> dict[str, Callable[[Subject], Volume]]:
     """Each gives the dense field, as the peers do."""
     registration = Registration(model.template, model.settings("registration"))
@@ -91,11 +99,8 @@ def beside_peers(study: str) -> None:
     moving = [subject.image.onto(template, subject.affine).data for subject in placed]
     for name, options in GREEDY.items():
         score(name, [timed(greedy, template, image, options) for image in moving])
-    data, out = RESULTS / "ants-in.npz", RESULTS / "ants-out.npz"
-    np.savez(data, template=np.squeeze(template.data), images=np.squeeze(moving), spacing=template.spacing)
-    peer("ants", "ants_tools.py", "syn-cc", data, CORES, out, SYN_ITERATIONS[study])
-    with np.load(out) as found:
-        score("ANTs SyN, correlation", [(as_field(template, v), float(found["seconds"])) for v in found["results"]])
+    if study in SYN_ITERATIONS:
+        score("ANTs SyN, correlation", syn(template, moving, SYN_ITERATIONS[study]))
     show(f"Deformable step on {study}", pd.DataFrame(rows).T)
 
 

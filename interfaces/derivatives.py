@@ -15,7 +15,7 @@ from .models import Model
 
 
 def pack(file: BinaryIO, out: BinaryIO, name: Path) -> None:
-    """Copy, and compress if ``name`` ends in .gz. Equal content gives equal bytes."""
+    """Copy, and compress if ``name`` ends in .gz. No time or name goes into the header."""
     if name.suffix == ".gz":
         with igzip.GzipFile("", "wb", compresslevel=1, fileobj=out, mtime=0) as packed:
             shutil.copyfileobj(file, packed, 2**20)

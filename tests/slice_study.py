@@ -5,7 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import numpy as np
-from support import phantom, smooth_noise
+from support import content, phantom, smooth_noise
 
 from sparsebrain.bids_app import cli
 from sparsebrain.interfaces.images import write
@@ -83,7 +83,7 @@ class SliceStudy:
         """All that a user would share, by name."""
         out = out or self.out
         paths = [*out.glob("sub-*/**/*"), *out.glob("tpl-*/**/*"), *out.glob("*.html"), *out.glob("*.tsv")]
-        return {path.relative_to(out).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+        return {path.relative_to(out).as_posix(): content(path) for path in paths if path.is_file()}
 
     def table(self):
         return (self.out / "group_metrics.tsv").read_text()

@@ -1,5 +1,6 @@
 """Helpers that several test modules share."""
 
+import gzip
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,11 @@ def sparsebrain(*arguments, code=0, **options):
     assert result.returncode == code, said
     assert "Traceback" not in said
     return said
+
+
+def content(path):
+    """A file's bytes, uncompressed: ISA-L now and then packs the same data differently."""
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
 
 def assert_gradient(function, point, gradient, rng, step=1e-6, tolerance=1e-4):

@@ -10,14 +10,16 @@ from itertools import product
 
 import numpy as np
 
-from ..backend import Array, array_module
-from ..errors import require
+from .. import separable
+from ..backend import Array, array_module, like
+from ..errors import InputError, require
 from ..volume import Volume, transform_points
 from .matrices import cross, determinant
 
 LEAST_JACOBIAN = 0.01
 _INFLATED = 0.06
-_PATIENCE, _MOST_ATTEMPTS = 20, 300
+_INFLATIONS = 25
+_BLURS_MM = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_FOLDED = 0.03  # A map that folds at more of its voxels than this has lost track of the anatomy.
 
 
@@ -54,16 +56,10 @@ class _Neighbourhood:
             place = voxels // stride % size
             self.sides.append((voxels - stride * (place > 0), voxels + stride * (place < size - 1)))
 
-    def grown(self, reach: int = 1) -> "_Neighbourhood":
+    def grown(self) -> "_Neighbourhood":
+        touched = [self.voxels, *(side for pair in self.sides for side in pair)]
         xp = array_module(self.voxels)
-        touched = xp.concatenate([self.voxels, *(side for pair in self.sides for side in pair)])
-        wider = _Neighbourhood(xp.unique(touched), self.shape)
-        return wider.grown(reach - 1) if reach > 1 else wider
-
-    def relax(self, moves: Array) -> None:
-        """One step of diffusion, in place."""
-        around = sum(moves[:, before] + moves[:, after] for before, after in self.sides)
-        moves[:, self.voxels] = (around + 2 * moves[:, self.voxels]) / 8
+        return _Neighbourhood(xp.unique(xp.concatenate(touched)), self.shape)
 
     def _steps(self, moves: Array) -> list[tuple[Array, Array]]:
         own, steps = moves[:, self.voxels], []
@@ -77,9 +73,10 @@ class _Neighbourhood:
     def folded(self, moves: Array) -> "_Neighbourhood":
         return _Neighbourhood(self.voxels[_least_determinant(self._steps(moves)) < LEAST_JACOBIAN], self.shape)
 
-    def inflate(self, moves: Array) -> None:
-        """Move the four voxels of each flat corner, in place, by the least that would restore its volume."""
+    def inflate(self, moves: Array, spacing: np.ndarray) -> None:
+        """Move the four voxels of each flat corner, in place, by the fewest mm that would restore its volume."""
         xp, steps = array_module(moves), self._steps(moves)
+        ease = like((spacing.min() / spacing[:, None]) ** 2, moves)
         targets, pushes = [], []
         for corner in product((0, 1), repeat=3):
             edges = [steps[axis][side] for axis, side in enumerate(corner)]
@@ -87,38 +84,49 @@ class _Neighbourhood:
             flat = shortfall > 0
             slopes = [cross(edges[axis - 2], edges[axis - 1]) * (2 * side - 1) for axis, side in enumerate(corner)]
             slopes.append(-sum(slopes))
-            size = shortfall / (sum((slope * slope).sum(0) for slope in slopes) + 1e-3)
+            size = shortfall / (sum((ease * slope * slope).sum(0) for slope in slopes) + 1e-3)
             ends = [*(self.sides[axis][side] for axis, side in enumerate(corner)), self.voxels]
             targets += [end[flat] for end in ends]
-            pushes += [(size * slope)[:, flat] for slope in slopes]
+            pushes += [(size * ease * slope)[:, flat] for slope in slopes]
         voxels, owners, counts = xp.unique(xp.concatenate(targets), return_inverse=True, return_counts=True)
         for component, push in zip(moves, xp.concatenate(pushes, axis=1), strict=True):
             component[voxels] += (xp.bincount(owners, push) / counts**0.5).clip(-0.5, 0.5)
 
 
+def _folded(moves: Array) -> _Neighbourhood:
+    voxels = array_module(moves).flatnonzero(~(least_determinants(moves) >= LEAST_JACOBIAN))
+    return _Neighbourhood(voxels, moves.shape[1:])
+
+
+def _blur_around(moves: Array, voxels: Array, sigmas: np.ndarray) -> None:
+    """Smooth the displacement at these voxels, in place, and less and less away from them."""
+    marks = array_module(moves).zeros_like(moves[0])
+    marks.ravel()[voxels] = 1
+    peak = np.prod([max(1, 2.5 * sigma) for sigma, size in zip(sigmas, marks.shape, strict=True) if size > 1])
+    share = separable.smooth((separable.smooth(marks, sigmas) * float(2 * peak)).clip(0, 1), sigmas)
+    moves += share * (separable.smooth(moves, sigmas) - moves)
+
+
 def unfolded(field: Volume) -> Volume:
     """``field``, with every determinant at least `LEAST_JACOBIAN`. Only voxels near a fold change.
 
-    Flat corners are inflated until none is left. Where that stalls, the displacement diffuses, farther
+    Flat corners are inflated until none is left. Where that stalls, the displacement is blurred, more widely
     each time, which tends to a plain shift. A map with no anatomy left to keep is refused.
     """
-    xp, moves = array_module(field.data), in_voxels(field)
-    voxels = xp.flatnonzero(~(least_determinants(moves) >= LEAST_JACOBIAN))
-    if not len(voxels):
+    moves = in_voxels(field)
+    flat, folded = moves.reshape(3, -1), _folded(moves)
+    if not len(folded.voxels):
         return field
-    share = len(voxels) / moves[0].size
-    require(share < _MOST_FOLDED and xp.isfinite(moves).all(), f"the registration failed: {share:.0%} of its map folds")
-    flat, folded, attempts = moves.reshape(3, -1), _Neighbourhood(voxels, field.shape), 0
-    while len(folded.voxels):
-        attempts += 1
-        require(attempts <= _MOST_ATTEMPTS, "the registration failed: its map is too tangled to be the brain's")
-        if attempts % _PATIENCE:
-            folded.inflate(flat)
-            changed = folded.grown()
-        else:
-            reach = attempts // _PATIENCE
-            changed = folded.grown(reach)
-            for _ in range(reach**2):
-                changed.relax(flat)
-        folded = changed.grown().folded(flat)
-    return field.holding(transform_points(field.affine * [1, 1, 1, 0], moves))
+    share = len(folded.voxels) / moves[0].size
+    is_finite = array_module(moves).isfinite(moves).all()
+    require(share < _MOST_FOLDED and is_finite, f"the registration failed: {share:.0%} of its map folds")
+    for blur_mm in _BLURS_MM:
+        for _ in range(_INFLATIONS):
+            if not len(folded.voxels):
+                return field.holding(transform_points(field.affine * [1, 1, 1, 0], moves))
+            folded.inflate(flat, field.spacing)
+            folded = folded.grown().grown().folded(flat)
+        if len(folded.voxels):
+            _blur_around(moves, folded.voxels, blur_mm / field.spacing)
+            folded = _folded(moves)
+    raise InputError("the registration failed: its map is too tangled to be the brain's")

@@ -126,7 +126,7 @@ def test_any_sequence_of_changes_ends_as_a_fresh_run(slices, monkeypatch, seed):
     shutil.copytree(slices.out / "models", fresh / "models")
     slices.run("participant", *changes.options, out=fresh)
     slices.run("group", out=fresh)
-    ours = {name: content for name, content in slices.files().items() if "notes-" not in name}
+    ours = {name: held for name, held in slices.files().items() if "notes-" not in name}
     expected = slices.files(fresh)
     assert sorted(ours) == sorted(expected)
     assert [name for name in ours if ours[name] != expected[name]] == []

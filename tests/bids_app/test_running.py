@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from nipype.pipeline.plugins.multiproc import MultiProcPlugin, run_node
-from support import command, sparsebrain
+from support import command, content, sparsebrain
 
 from sparsebrain.bids_app import machine
 from sparsebrain.bids_app.boutiques import descriptor
@@ -40,7 +40,7 @@ with open(os.environ["WATCH_LOG"], "a") as log:
 def results(out, subject="*"):
     files = [*out.glob(f"sub-{subject}/*/*"), *out.glob(f"sub-{subject}.html")]
     assert files
-    return {path.relative_to(out): path.read_bytes() for path in files}
+    return {path.relative_to(out): content(path) for path in files}
 
 
 def applying(study, derivatives, out, *subjects):
@@ -195,19 +195,19 @@ def test_only_a_change_makes_a_rerun_work(study, derivatives, tmp_path):
     )  # Another data set's work folder.
     image = Path("sub-06/anat/sub-06_desc-synthFromT2w_T1w.nii.gz")
     sparsebrain(*arguments)
-    seen = [(out / image).read_bytes()]
-    assert seen[0] == (derivatives / image).read_bytes()
+    seen = [content(out / image)]
+    assert seen[0] == content(derivatives / image)
     assert "up to date" in sparsebrain(*arguments)
 
     shutil.copy(study / "sub-05/anat/sub-05_T2w.nii.gz", root / "sub-06/anat/sub-06_T2w.nii.gz")
     sparsebrain(*arguments)
-    seen.append((out / image).read_bytes())
+    seen.append(content(out / image))
     [model] = load_models(models)
     Model({k: v for k, v in model.about.items() if k != "hash"} | {"target_mean": 1.0}, model.arrays).save(
         models / "only"
     )
     sparsebrain(*arguments)
-    assert len({*seen, (out / image).read_bytes()}) == 3
+    assert len({*seen, content(out / image)}) == 3
 
 
 def test_cores_are_the_fewest_granted(monkeypatch, tmp_path):

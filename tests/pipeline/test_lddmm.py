@@ -80,6 +80,17 @@ def test_a_fold_is_removed_and_nothing_far_from_it_moves(shape, seed, strength):
     np.testing.assert_allclose(mended.data[:, far], field.data[:, far], atol=1e-5)
 
 
+def test_a_swirl_across_thick_slices_is_unfolded():
+    grid = Volume(np.zeros((80, 80, 20), np.float32), np.diag([0.7, 0.7, 3, 1]))
+    x, y, z = offsets = grid.positions() - np.float32([28, 28, 28.5]).reshape(3, 1, 1, 1)
+    angle = 3 * np.exp(-(offsets**2).sum(0) / 40)
+    field = grid.holding(
+        np.stack([x * np.cos(angle) - z * np.sin(angle), y, x * np.sin(angle) + z * np.cos(angle)]) - offsets
+    )
+    assert least_determinants(in_voxels(field)).min() < 0
+    assert least_determinants(in_voxels(unfolded(field))).min() > 0
+
+
 def test_a_map_that_expands_fivefold_is_inverted():
     grid = Volume(np.zeros((40, 12, 12), np.float32), np.eye(4))
     field = grid.holding(np.zeros((3, *grid.shape), np.float32))
