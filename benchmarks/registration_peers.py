@@ -125,6 +125,7 @@ def plot() -> None:
         for name, row in table[~table.index.str.startswith(("stopped", "affine"))].iterrows():
             axes.plot(row.s, row.overlap, "o" if name in METHODS else "s", label=name)
         axes.set(xscale="log", xlabel="seconds for one subject", ylabel="label overlap", title=study)
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
         axes.legend(frameon=False, fontsize=8)
     figure.savefig(RESULTS / "overlap-time.png", dpi=90)
 
