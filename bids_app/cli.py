@@ -70,4 +70,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # As SLURM sends at a time limit.
-    sys.exit(run())
+    code = run()
+    gc.freeze()  # Or Python, on leaving, searches every module for garbage several times.
+    sys.exit(code)

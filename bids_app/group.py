@@ -9,14 +9,14 @@ from ..interfaces.models import load_models
 from ..pipeline.errors import require
 from .currency import Currency, Inputs
 from .dataset import shareable
-from .launch import command_for
-from .layout import Study, labels_in, misnamed_folders, read_session, select
+from .layout import labels_in, misnamed_folders, report_faults, select
 from .ownership import claim_output, deliver
+from .parser import command_for
 from .records import Derivative, Record, load_records
 from .reports.group import group_report
 from .reports.subject import report_name, subject_report
 from .table import COLUMNS, metrics_table
-from .withdrawal import forget_absent, withdraw
+from .withdrawal import session_now, withdraw_absent
 
 log = logging.getLogger("sparsebrain")
 
@@ -26,8 +26,8 @@ def _reviewed(record: Record, currency: Currency, options: Namespace) -> Record 
     folders = [options.bids_dir / folder for folder in record.mask_folders]
     if not all(folder.is_dir() for folder in folders):  # The data set has moved since.
         folders = options.derivatives or []
-    session = read_session(options.bids_dir, record.subject, record.session, folders, Study(filters=record.filters))
-    if not session.scans:
+    session = session_now(record, options, folders)
+    if session is None:
         return None
     inputs = Inputs(session, record.digests)
     current, outdated = [], {}
@@ -48,8 +48,7 @@ def _current_records(records: list[Record], options: Namespace) -> list[Record]:
     currency = Currency(options)
     reviewed = [_reviewed(record, currency, options) for record in records]
     if not options.dry_run:
-        withdraw([record for record, now in zip(records, reviewed, strict=True) if now is None], options)
-        forget_absent(options)
+        withdraw_absent({record.subject for record, now in zip(records, reviewed, strict=True) if not now}, options)
     return [record for record in reviewed if record]
 
 
@@ -97,7 +96,7 @@ def run(options: Namespace) -> bool:
     log.info("Sessions: %d gathered, %d failed, %d out of date", len(records), failed, len(outdated))
     for record in outdated:
         log.warning("Out of date: %s: %s", record.name, "; ".join(dict.fromkeys(record.outdated.values())))
-    is_whole = Study(faults=faults).report_faults()
+    is_whole = report_faults(faults)
     log.info("Report: %s", out / "group.html")
     if outdated or subjects - done:
         log.info("Next: %s", command_for("participant", options))

@@ -1,7 +1,6 @@
 """What `train` and `participant` both do before and after their own work."""
 
 import logging
-import shlex
 import shutil
 from argparse import Namespace
 from collections.abc import Iterator
@@ -19,8 +18,8 @@ log = logging.getLogger("sparsebrain")
 
 
 def choose_context(options: Namespace, settings: Settings) -> Context:
-    if options.use_plugin:
-        read_plugin(options.use_plugin)  # So that a dry run refuses a bad file too.
+    if options.use_plugin and options.dry_run:  # It starts no `Runner`, and must refuse a bad file too.
+        read_plugin(options.use_plugin)
     device, reason = choose_device(options.device)
     log.info("Computing on %s (%s)", "the GPU" if device == "cuda" else "the CPU", reason)
     has_fast = shutil.which("fast") is not None
@@ -42,13 +41,3 @@ def launched(options: Namespace, settings: Settings, context: Context) -> Iterat
                 yield runner
             finally:
                 log.removeHandler(handler)
-
-
-def command_for(level: str, options: Namespace) -> str:
-    """The command that runs another level on the same data, ready to paste."""
-    words = ["sparsebrain", options.bids_dir, options.output_dir, level]
-    for flag, values in (("--models", [options.models]), ("--bids-filter-file", [options.bids_filter_file])):
-        words += [flag, *values] if all(values) else []
-    words += ["--derivatives", *options.derivatives] if options.derivatives else []
-    words += ["--skip-bids-validation"] if options.skip_bids_validation else []
-    return shlex.join(map(str, words))

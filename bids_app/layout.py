@@ -37,11 +37,12 @@ class Study:
     faults: dict[str, str] = field(default_factory=dict)
     filters: Filters = field(default_factory=dict)
 
-    def report_faults(self) -> bool:
-        """Log each one, and return whether there are none."""
-        for name, cause in self.faults.items():
-            log.error("Failed: %s: %s", name, cause)
-        return not self.faults
+
+def report_faults(faults: dict[str, str]) -> bool:
+    """Log each one, and return whether there are none."""
+    for name, cause in faults.items():
+        log.error("Failed: %s: %s", name, cause)
+    return not faults
 
 
 @cache

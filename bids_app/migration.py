@@ -15,6 +15,12 @@ from ..pipeline.contrasts import CONTRASTS
 
 _C = f"({'|'.join(CONTRASTS)})"
 _REGISTRATION = Part("registration", STUDY_SPACE)
+_PLACEHOLDER = Part("input", "")
+
+
+def is_placeholder(part: Part) -> bool:
+    """Whether it only carries the errors of a session that wrote no file. Any new run of that session replaces it."""
+    return part == _PLACEHOLDER
 
 
 def _part_of_file(name: str) -> Part:
@@ -69,7 +75,7 @@ def from_format_1(content: dict[str, Any], own_models: Path) -> dict[str, Any]:
             contrast: scans[contrast] for contrast in re.findall(_C, named) if contrast in scans
         }
     if content["errors"] or content["warnings"]:
-        for entry in list(parts.values()) or [parts[Part("input", "")]]:
+        for entry in list(parts.values()) or [parts[_PLACEHOLDER]]:
             entry["errors"], entry["warnings"] = content["errors"], content["warnings"]
     subject = f"sub-{content['subject']}"
     for entry in parts.values():  # Pieces of the report, which no longer needs them.

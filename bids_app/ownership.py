@@ -9,7 +9,7 @@ from ..interfaces.files import atomic, content_digest, digest, file_digest, read
 from ..interfaces.models import MODEL_FILE
 from ..interfaces.study import Session
 from ..pipeline.errors import require
-from .records import Record, record_paths
+from .records import Derivative, Record, record_paths
 
 log = logging.getLogger("sparsebrain")
 
@@ -106,3 +106,10 @@ def delete_own(output_dir: Path, name: str) -> None:
     if path.exists() and _is_ours(output_dir, name, file_digest(path)):
         path.unlink()
         _entry(output_dir, name).unlink(missing_ok=True)
+
+
+def discard(derivatives: list[Derivative], output_dir: Path) -> None:
+    """Delete their files, but for those that someone has edited."""
+    for derivative in derivatives:
+        for path in derivative.delete(output_dir):
+            log.warning("Warning: %s is out of date, but is kept because it was changed by hand", path)

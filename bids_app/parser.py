@@ -1,6 +1,7 @@
 """The command line's options. Nothing heavy is imported here, so that ``--help`` is quick."""
 
 import re
+import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -150,3 +151,13 @@ def parse_options(arguments: Sequence[str] | None = None) -> Namespace:
     options = build_parser().parse_args(arguments)
     options.work_dir = options.work_dir or options.output_dir / "work"
     return options
+
+
+def command_for(level: str, options: Namespace) -> str:
+    """The command that runs another level on the same data, ready to paste."""
+    words = ["sparsebrain", options.bids_dir, options.output_dir, level]
+    for flag, values in (("--models", [options.models]), ("--bids-filter-file", [options.bids_filter_file])):
+        words += [flag, *values] if all(values) else []
+    words += ["--derivatives", *options.derivatives] if options.derivatives else []
+    words += ["--skip-bids-validation"] if options.skip_bids_validation else []
+    return shlex.join(map(str, words))

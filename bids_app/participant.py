@@ -24,16 +24,18 @@ from .choice import Models
 from .config import load_settings
 from .currency import Currency
 from .dataset import methods_text
-from .launch import choose_context, command_for, launched
-from .layout import Study, describe, find_study
+from .launch import choose_context, launched
+from .layout import Study, describe, find_study, report_faults
 from .memory import gigabytes_for, too_large
 from .ownership import delete_own, deliver, write_own
+from .parser import command_for
 from .progress import Progress
 from .records import Record, load_records, record_paths
 from .reports.subject import report_name, subject_report
 from .runner import Outcome, Runner
 from .visit import Visit
-from .withdrawal import forget_absent, has_left, withdraw
+from .withdrawal import has_left, withdraw, withdraw_absent
+from .workspace import locked
 
 log = logging.getLogger("sparsebrain")
 
@@ -72,7 +74,8 @@ class _Level:
         self.options, self.out = models.options, context.output_dir
         self.currency = Currency(self.options)
         self.progress = Progress("Sessions", len(study.sessions))
-        self.visits: list[Visit] = []
+        self.made = 0
+        self.failed: list[str] = []
         self.methods, self.reports_are_whole = "", True
 
     def _tell(self, visit: Visit) -> None:
@@ -127,7 +130,8 @@ class _Level:
                 remove_partial_files(self.out / f"sub-{subject}")
             visits += own
         self._make(visits)
-        self.visits += [visit for visit in visits if visit.due or visit.record.errors]
+        self.made += sum(bool(visit.due) and not visit.record.errors for visit in visits)
+        self.failed += [visit.record.name for visit in visits if visit.record.errors]
         for subject in subjects:
             if not (self.out / report_name(subject)).exists() or any(
                 v.due for v in visits if v.record.subject == subject
@@ -139,17 +143,16 @@ class _Level:
 def _withdraw_absent_subjects(study: Study, options: Namespace) -> None:
     present = {f"sub-{session.subject}" for session in study.sessions}
     others = [Record.load(path) for path in record_paths(options.output_dir) if path.stem.split("_")[0] not in present]
-    withdraw([record for record in others if has_left(record, options)], options)
-    forget_absent(options)
+    withdraw_absent({record.subject for record in others if has_left(record, options)}, options)
 
 
 def _conclude(level: _Level, options: Namespace) -> list[str]:
     """Say what was made and what comes next, and give the sessions that failed."""
-    failed = [visit.record.name for visit in level.visits if visit.record.errors]
-    made, total = len(level.visits) - len(failed), len(level.study.sessions)
+    made, failed = level.made, level.failed
+    untouched = len(level.study.sessions) - made - len(failed)
     if level.methods:
         write_own(options.output_dir, "logs/CITATION.md", methods_text(level.methods))
-    log.info("Sessions: %d made, %d with nothing to do, %d failed", made, total - len(level.visits), len(failed))
+    log.info("Sessions: %d made, %d with nothing to do, %d failed", made, untouched, len(failed))
     if failed:
         log.error("Failed sessions: %s", ", ".join(failed))
     subjects = {session.subject for session in level.study.sessions}
@@ -181,7 +184,7 @@ def run(options: Namespace) -> bool:
         planned = (models.jobs(session).only(asked, settings.segmentation.priors) for session in study.sessions)
         summaries = (f"  {_summary(jobs)}" for jobs in planned)
         print(*describe(study), "Sessions:", *summaries, sep="\n")
-        return study.report_faults()
+        return report_faults(study.faults)
 
     subjects: dict[str, list[Session]] = defaultdict(list)
     for session in study.sessions:
@@ -198,7 +201,7 @@ def run(options: Namespace) -> bool:
         level = _Level(study, models, asked, context, runner)
         with level.progress:
             for batch in runner.batches(list(subjects)):
-                with runner.locked(f"sub-{subject}" for subject in batch):
+                with locked(options, [f"sub-{subject}" for subject in batch]):
                     level.run_batch({subject: subjects[subject] for subject in batch})
-        is_whole = study.report_faults()
+        is_whole = report_faults(study.faults)
         return not _conclude(level, options) and trained and is_whole and level.reports_are_whole

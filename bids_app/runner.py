@@ -1,36 +1,30 @@
 """Running workflows under a Nipype plugin, and gathering what each one did."""
 
 import logging
-import shutil
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
 
 import yaml
-from filelock import FileLock, Timeout
 from nipype.pipeline import plugins
 from nipype.pipeline.engine import MapNode
 
-from .. import interfaces, pipeline, workflows
 from ..interfaces.base import CAUSE_FILE, Step
-from ..interfaces.files import digest, file_digest
 from ..interfaces.study import Part
 from ..pipeline.errors import InputError, require
 from ..workflows.preprocess import SHARED_STEPS
 from ..workflows.wiring import Workflow
 from .workers import WatchfulPlugin, Workers, set_nipype_logging
+from .workspace import PARENT, work_folder
 
 log = logging.getLogger("sparsebrain")
 
 _MOST_THREADS = 8
 _LARGEST_BATCH = 48
-_PARENT = "sparsebrain"
 _NUMBERS = {"n_procs", "memory_gb", "max_jobs", "max_tries", "retry_timeout"}
 
 
@@ -63,28 +57,6 @@ class Outcome:
 
     def is_done(self, *parts: Part | None) -> bool:
         return not any(self.waiting[part] for part in parts)
-
-
-@cache
-def code_digest() -> str:
-    """Changes with any of sparsebrain's code, so that nothing cached by other code is reused."""
-    folders = (Path(package.__path__[0]) for package in (interfaces, pipeline, workflows))
-    return digest([file_digest(path) for folder in folders for path in sorted(folder.rglob("*.py"))])
-
-
-def work_folder(options: Namespace) -> Path:
-    """This data set's and this code's alone. It is hidden, so that no BIDS tool takes its files for derivatives."""
-    return options.work_dir / f".{digest(options.bids_dir, code_digest())}"
-
-
-def forget_sessions(options: Namespace, is_gone: Callable[[str], bool]) -> None:
-    """Delete the work on each session whose workflow's name ``is_gone``, and that on models, which may hold it."""
-    is_ours_alone = options.work_dir == options.output_dir / "work"
-    for folder in options.work_dir.glob(f"*/{_PARENT}") if is_ours_alone else [work_folder(options) / _PARENT]:
-        gone = [path for path in folder.glob("sub-*") if is_gone(path.name)]
-        models = [path for path in folder.glob("*") if not path.name.startswith("sub-") and path.is_dir()]
-        for path in [*models, *folder.parent.glob("checkpoints"), *gone] if gone else ():
-            shutil.rmtree(path)
 
 
 def read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
@@ -141,25 +113,12 @@ class Runner:
         size = min(4 * self.options.nprocs, _LARGEST_BATCH) if self.is_local else _LARGEST_BATCH
         return (subjects[first : first + size] for first in range(0, len(subjects), size))
 
-    @contextmanager
-    def locked(self, names: Iterable[str]) -> Iterator[None]:
-        """Keep other jobs off these subjects or models. Locks are taken in order, and end with their process."""
-        with ExitStack() as held:
-            for name in sorted(names):
-                lock = FileLock(self.folder / "locks" / digest(name))
-                try:
-                    held.enter_context(lock.acquire(timeout=0))
-                except Timeout:
-                    log.info("Waiting for another job that is working on %s", name)
-                    held.enter_context(lock)
-            yield
-
     def tidy(self, workflow: Workflow) -> None:
         """Delete finished work, but for the prepared scans. A folder of the user's choice keeps it all."""
         if self.options.work_dir != self.options.output_dir / "work":
             return
         with TemporaryDirectory(dir=self.folder) as trash:  # Moved first, so that a kill leaves no step half deleted.
-            for step in list((self.folder / _PARENT / workflow.name).iterdir()):
+            for step in list((self.folder / PARENT / workflow.name).iterdir()):
                 if not step.name.startswith(SHARED_STEPS):
                     step.rename(Path(trash) / step.name)
 
@@ -187,7 +146,7 @@ class Runner:
         ``ended`` hears of each once: as soon as it succeeds, or if it fails, when all else has run.
         """
         outcomes = {flow.name: Outcome(Counter(node.part for node in flow.steps())) for flow in workflows}
-        parent = Workflow(_PARENT, str(self.folder))
+        parent = Workflow(PARENT, str(self.folder))
         parent.add_nodes(workflows)
         parent.config["execution"] = {
             "crashdump_dir": str(self.folder / "crashes"),

@@ -23,12 +23,14 @@ from ..workflows.preprocess import init_preparation_wf
 from ..workflows.training import init_template_wf, init_train_synthesis_wf
 from ..workflows.wiring import Workflow
 from .config import Settings, load_settings
-from .launch import choose_context, command_for, launched
-from .layout import describe, find_study
+from .launch import choose_context, launched
+from .layout import describe, find_study, report_faults
 from .memory import gigabytes_for, too_large
+from .parser import command_for
 from .plan import ModelPlan, Use, plan_training
 from .progress import Progress
 from .runner import Outcome, Runner
+from .workspace import locked
 
 log = logging.getLogger("sparsebrain")
 
@@ -87,7 +89,7 @@ def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
 
         for batch in runner.batches(sorted(uses)):
             workflows = [_preparation(same, runner) for subject in batch for same in uses[subject].values()]
-            with runner.locked(f"sub-{subject}" for subject in batch):
+            with locked(runner.options, [f"sub-{subject}" for subject in batch]):
                 outcomes |= runner.run(workflows, ended)
     return outcomes
 
@@ -230,12 +232,12 @@ def run(options: Namespace) -> bool:
         print(*describe(study), sep="\n")
     print(*(line for plan in plans for line in plan.describe()), sep="\n", flush=True)
     if options.dry_run:
-        return study.report_faults()
+        return report_faults(study.faults)
 
     recipes = {plan.name: _recipe(plan, settings, options.random_seed) for plan in plans}
     with (
         launched(options, settings, context) as runner,
-        runner.locked(f"model-{name}-{r}" for name, r in recipes.items()),
+        locked(options, [f"model-{name}-{recipe}" for name, recipe in recipes.items()]),
     ):
         stale = [plan for plan in plans if _needs_training(plan, recipes[plan.name], options)]
         if options.analysis_level == "participant":
@@ -246,7 +248,7 @@ def run(options: Namespace) -> bool:
         left_out = sorted({name for path in stored for name in read_json(path).get("left_out", ())})
         if left_out:
             log.error("Left out of training: %s", ", ".join(left_out))
-        is_whole = study.report_faults()
+        is_whole = report_faults(study.faults)
         if options.analysis_level == "train":
             log.info("Models: %d of %d are in %s", len(stored), len(plans), options.output_dir / "models")
             log.info("Next: %s", command_for("participant", options))

@@ -13,17 +13,13 @@ from .choice import Models
 from .currency import Currency, Inputs
 from .dataset import shareable
 from .layout import Study
-from .ownership import not_ours
+from .migration import is_placeholder
+from .ownership import discard, not_ours
 from .records import Derivative, Origin, Record, Written
-from .runner import Outcome, code_digest
+from .runner import Outcome
+from .workspace import code_digest
 
 log = logging.getLogger("sparsebrain")
-
-
-def discard(derivatives: list[Derivative], output_dir: Path) -> None:
-    for derivative in derivatives:
-        for path in derivative.delete(output_dir):
-            log.warning("Warning: %s is out of date, but is kept because it was changed by hand", path)
 
 
 class Visit:
@@ -64,7 +60,7 @@ class Visit:
                 holds = derivative.origin == planned and not derivative.errors
             else:  # What came from other models stays while it is current, unless it is only a step towards them.
                 is_orphan = not planned and not derivative.origin.elsewhere and not self.options.models
-                holds = not is_orphan and bool(part.name)
+                holds = not is_orphan and not is_placeholder(part)
             (kept if holds and not currency.objection(derivative, self.inputs) else gone).append(derivative)
         discard(gone, out)
         for path in (path for derivative in kept for path in derivative.edited(out)):

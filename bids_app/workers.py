@@ -32,6 +32,7 @@ def _follow_parent() -> None:
 def _start_worker(verbosity: int) -> None:
     """A worker must not outlive a killed run: it would write into the next one's files."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # All that it holds so far is modules.
     set_nipype_logging(verbosity)
     threading.Thread(target=_follow_parent, daemon=True).start()
 
@@ -47,6 +48,9 @@ class _ThisProcess(Executor):
             future.set_result({"result": node.run(updatehash), "traceback": None})
         except Exception as error:
             future.set_exception(error)
+        # Nipype collects garbage before every step. What outlives this one, such as a loaded kernel, is spared that.
+        gc.collect()
+        gc.freeze()
         return future
 
 
