@@ -122,11 +122,13 @@ def unfolded(field: Volume) -> Volume:
     require(share < _MOST_FOLDED and is_finite, f"the registration failed: {share:.0%} of its map folds")
     for blur_mm in _BLURS_MM:
         for _ in range(_INFLATIONS):
-            if not len(folded.voxels):
-                return field.holding(transform_points(field.affine * [1, 1, 1, 0], moves))
             folded.inflate(flat, field.spacing)
             folded = folded.grown().grown().folded(flat)
-        if len(folded.voxels):
+            if not len(folded.voxels):
+                break
+        else:
             _blur_around(moves, folded.voxels, blur_mm / field.spacing)
             folded = _folded(moves)
+        if not len(folded.voxels):
+            return field.holding(transform_points(field.affine * [1, 1, 1, 0], moves))
     raise InputError("the registration failed: its map is too tangled to be the brain's")

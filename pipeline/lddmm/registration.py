@@ -61,7 +61,8 @@ class Match:
 
         The weight stays where ``start`` puts it. If it moved too, a map would gain by hiding its misfits in a gap.
         """
-        space, similarity = self.space, self.similarity(self.space.nodes(start))
+        space = self.space
+        similarity = space.similarity if self.weight is None else self.similarity(space.nodes(start))
         stiffness = space.settings.regularisation / space.grid.data.size
 
         def evaluate(momentum: Array) -> tuple[float, Callable[[], Array]]:
@@ -126,5 +127,7 @@ class Registration:
         momentum = self.space.level(len(schedule) - 1).zero()
         for halvings, iterations in zip(reversed(range(len(schedule))), schedule, strict=True):
             space = self.space.level(halvings)
-            momentum = Match(space, subject).optimise(space.resized(momentum), iterations)
+            momentum = space.resized(momentum)
+            if iterations:
+                momentum = Match(space, subject).optimise(momentum, iterations)
         return momentum
