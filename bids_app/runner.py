@@ -133,8 +133,8 @@ class Runner:
         return plugin
 
     def _cause(self, node: Any) -> str:
-        cause = Path(node.output_dir()) / CAUSE_FILE
-        if cause.exists():
+        # A MapNode with a single entry runs it by itself, in a folder below its own.
+        if cause := next(Path(node.output_dir()).rglob(CAUSE_FILE), None):
             return cause.read_text(encoding="utf-8")
         return f"the step {node.fullname} crashed; see {self.folder / 'crashes'}"
 

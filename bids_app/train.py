@@ -133,37 +133,43 @@ def _ready(use: Use, outcome: Outcome) -> _Ready | None:
     return _Ready(use, scans, [outcome.outputs(Coregister, part) for part in alignments])
 
 
-def _slicing(usable: list[_Ready], finest_mm: float) -> dict[str, dict[str, Any]]:
-    """The inputs of each session's `SliceSession`, with the resolution and coverage that all will share."""
+def _slicing(usable: list[_Ready], finest_mm: float) -> dict[str, Any]:
+    """The sessions as `init_train_synthesis_wf` takes them, with the resolution and coverage that all will share."""
     pixels = [Header(ready.first.image).spacing[:2].mean() for ready in usable]
     pixel_mm = max(round(float(np.median(pixels)), 3), finest_mm)
     whole_head = not any(scan.stripped for ready in usable for scan in ready.scans.values())
     return {
-        ready.use.session.workflow_name: {
-            "in_files": [ready.first.image, *(step["out_file"] for step in ready.aligned)],
-            "coverage_files": [step["coverage_file"] for step in ready.aligned] or None,
-            "region_file": ready.first.region,
-            "label": ready.first.raw.path.name,
-            "role": ready.use.role,
-            "split": ready.use.split,
-            "pixel_mm": pixel_mm,
-            "whole_head": whole_head,
-        }
-        for ready in usable
+        "in_files": [[ready.first.image, *(step["out_file"] for step in ready.aligned)] for ready in usable],
+        "coverage_files": [[step["coverage_file"] for step in ready.aligned] for ready in usable],
+        "region_file": [ready.first.region for ready in usable],
+        "label": [ready.first.raw.path.name for ready in usable],
+        "role": [ready.use.role for ready in usable],
+        "split": [ready.use.split for ready in usable],
+        "pixel_mm": pixel_mm,
+        "whole_head": whole_head,
     }
 
 
-def _native_scans(usable: list[_Ready], is_template: bool) -> dict[str, dict[str, Any]]:
+def _cohort(brains: list[PreparedScan]) -> dict[str, Any]:
+    """The subjects as `init_template_wf` takes them."""
+    return {
+        "in_file": [brain.image for brain in brains],
+        "mask_file": [brain.mask for brain in brains],
+        "pose": [brain.pose for brain in brains],
+        "lesion_file": [brain.raw.lesion and str(brain.raw.lesion) for brain in brains],
+        "label": [brain.raw.path.name for brain in brains],
+    }
+
+
+def _native_scans(usable: list[_Ready], contrasts: list[str], is_template: bool) -> dict[str, Any]:
     """The inputs of each contrast's `LearnReference`. A template has no validation subjects, so a quarter stand in."""
-    scans = {}
-    for contrast in sorted({contrast for ready in usable for contrast in ready.scans}):
+    scans: dict[str, Any] = {}
+    for contrast in contrasts:
         having = sorted((r for r in usable if contrast in r.scans), key=lambda ready: ready.use.split != "validation")
         validating = min(sum(ready.use.split == "validation" for ready in having), len(having) - 1)
-        scans[contrast] = {
-            "in_files": [ready.scans[contrast].image for ready in having],
-            "mask_files": [ready.scans[contrast].mask for ready in having],
-            "validation": len(having) // 4 if is_template else validating,
-        }
+        scans[f"{contrast}_in_files"] = [ready.scans[contrast].image for ready in having]
+        scans[f"{contrast}_mask_files"] = [ready.scans[contrast].mask for ready in having]
+        scans[f"{contrast}_validation"] = len(having) // 4 if is_template else validating
     return scans
 
 
@@ -189,14 +195,18 @@ def _workflow(
     if len(usable) < (1 if plan.task else FEWEST_SUBJECTS):
         log.error("Failed: %s: too few usable scans are left", plan.title)
         return None
-    name, provenance = f"{plan.name}_{recipe}", _provenance(recipe, usable, left_out)
-    scans = _native_scans(usable, plan.task is None)
+    name, contrasts = f"{plan.name}_{recipe}", sorted({contrast for ready in usable for contrast in ready.scans})
     if plan.task:
-        sessions = _slicing(usable, settings.synthesis.finest_pixel_mm)
         own = checkpoints / digest(left_out, context.device)
-        return init_train_synthesis_wf(name, plan.task, sessions, scans, settings.synthesis, provenance, own, context)
-    brains = [ready.first for ready in usable]
-    return init_template_wf(name, brains, scans, settings.registration, settings.prediction, provenance, context)
+        workflow = init_train_synthesis_wf(name, plan.task, contrasts, settings.synthesis, own, context)
+        workflow.give(**_slicing(usable, settings.synthesis.finest_pixel_mm))
+    else:
+        [contrast] = contrasts
+        workflow = init_template_wf(name, contrast, len(usable), settings.registration, settings.prediction, context)
+        workflow.give(**_cohort([ready.first for ready in usable]))
+    scans = _native_scans(usable, contrasts, plan.task is None)
+    workflow.give(provenance=_provenance(recipe, usable, left_out), **scans)
+    return workflow
 
 
 def _train(

@@ -1,29 +1,41 @@
 """Training a synthesis model or a template, from scans that are already prepared.
 
-In both builders, ``scans`` gives the inputs of `LearnReference` for each contrast.
+Both workflows take their data through an ``inputnode``. Beside the inputs that each builder lists, it has
+``provenance``, for ``model.json``, and these of `LearnReference` for each contrast, such as T1w:
+``T1w_in_files``, ``T1w_mask_files`` and ``T1w_validation``.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..interfaces.derivatives import PublishModel
 from ..interfaces.models import TEMPLATE_NAME
 from ..interfaces.novelty import LearnReference
-from ..interfaces.study import Context, PreparedScan, Task
+from ..interfaces.study import Context, Task
 from ..interfaces.synthesis import SliceSession, TrainSynthesis
 from ..interfaces.template import MatchTemplate, StartTemplate, TrainPredictor, UpdateTemplate
 from ..pipeline.lddmm.rounds import brief
 from ..pipeline.lddmm.settings import RegistrationSettings
 from ..pipeline.scdl.settings import PredictionSettings
 from ..pipeline.transcscn.settings import SynthesisSettings
-from .wiring import Needs, Port, Workflow
+from .wiring import Needs, Outputs, Port, Workflow
+
+_OF_A_REFERENCE = ("in_files", "mask_files", "validation")
 
 
-def _references(workflow: Workflow, scans: dict[str, dict[str, Any]], context: Context) -> list[Port]:
-    return [
-        workflow.step(LearnReference, f"reference_{c}", contrast=c, seed=context.seed, **scans[c]).out_file
-        for c in scans
-    ]
+def _inputnode(workflow: Workflow, contrasts: Sequence[str], *fields: str) -> Outputs:
+    references = [f"{contrast}_{field}" for contrast in contrasts for field in _OF_A_REFERENCE]
+    return workflow.inputnode("provenance", *references, *fields)
+
+
+def _references(workflow: Workflow, given: Outputs, contrasts: Sequence[str], context: Context) -> list[Port]:
+    files = []
+    for contrast in contrasts:
+        scans = {field: getattr(given, f"{contrast}_{field}") for field in _OF_A_REFERENCE}
+        learned = workflow.step(LearnReference, f"reference_{contrast}", contrast=contrast, seed=context.seed, **scans)
+        files.append(learned.out_file)
+    return files
 
 
 def _publish(workflow: Workflow, model: Port, name: str, context: Context) -> None:
@@ -31,18 +43,19 @@ def _publish(workflow: Workflow, model: Port, name: str, context: Context) -> No
 
 
 def init_train_synthesis_wf(
-    name: str,
-    task: Task,
-    sessions: dict[str, dict[str, Any]],
-    scans: dict[str, dict[str, Any]],
-    settings: SynthesisSettings,
-    provenance: dict[str, Any],
-    checkpoints: Path,
-    context: Context,
+    name: str, task: Task, contrasts: Sequence[str], settings: SynthesisSettings, checkpoints: Path, context: Context
 ) -> Workflow:
-    """Slice each session, given by name as the inputs of `SliceSession`, and train on the slices."""
+    """Slice each session, and train on the slices. ``contrasts`` are those of the task that any session has.
+
+    Inputs, as `SliceSession` takes them: ``pixel_mm`` and ``whole_head``, and lists with an entry for each session,
+    ``in_files``, ``coverage_files``, ``region_file``, ``label``, ``role`` and ``split``.
+    """
     workflow = Workflow(name)
-    stacks = [workflow.step(SliceSession, f"slice_{key}", **inputs).stack for key, inputs in sessions.items()]
+    each = ("in_files", "coverage_files", "region_file", "label", "role", "split")
+    fields = (*each, "pixel_mm", "whole_head")
+    given = _inputnode(workflow, contrasts, *fields)
+    sessions = {field: getattr(given, field) for field in fields}
+    stacks = workflow.step(SliceSession, "slice", Needs(each=each), **sessions).stack
     trained = workflow.step(
         TrainSynthesis,
         "train",
@@ -53,8 +66,8 @@ def init_train_synthesis_wf(
         settings=settings,
         seed=context.seed,
         device=context.device,
-        reference_files=_references(workflow, scans, context),
-        provenance=provenance,
+        reference_files=_references(workflow, given, contrasts, context),
+        provenance=given.provenance,
         checkpoint_dir=str(checkpoints),
         label=str(task),
     )
@@ -64,31 +77,29 @@ def init_train_synthesis_wf(
 
 def init_template_wf(
     name: str,
-    brains: list[PreparedScan],
-    scans: dict[str, dict[str, Any]],
+    contrast: str,
+    subjects: int,
     settings: RegistrationSettings,
     prediction: PredictionSettings,
-    provenance: dict[str, Any],
     context: Context,
 ) -> Workflow:
     """An affine round, then deformable ones, then a last match for the predictor to learn from.
 
-    Every subject is a node of its own in every round.
+    Every subject is a node of its own in every round, and the threads are shared among that many ``subjects``.
+
+    Inputs, as `MatchTemplate` takes them, are lists with an entry for each subject: ``in_file``, ``mask_file``,
+    ``pose``, ``lesion_file`` and ``label``.
     """
-    workflow, contrast = Workflow(name), brains[0].raw.contrast
-    each: dict[str, list[Any]] = {
-        "in_file": [brain.image for brain in brains],
-        "mask_file": [brain.mask for brain in brains],
-        "pose": [brain.pose for brain in brains],
-        "lesion_file": [brain.raw.lesion and str(brain.raw.lesion) for brain in brains],
-        "label": [brain.raw.path.name for brain in brains],
-    }
-    cohort = {"in_files": each["in_file"], "mask_files": each["mask_file"], "poses": each["pose"], "settings": settings}
+    workflow = Workflow(name)
+    fields = ("in_file", "mask_file", "pose", "lesion_file", "label")
+    given = _inputnode(workflow, [contrast], *fields)
+    each = {field: getattr(given, field) for field in fields}
+    cohort = {"in_files": given.in_file, "mask_files": given.mask_file, "poses": given.pose, "settings": settings}
     template = workflow.step(StartTemplate, "start", **cohort).template_file
 
     def match(name: str, template: Port, **inputs: Any) -> Port:
         inputs |= {"template_file": template, "device": context.device, **each}
-        threads = max(1, context.threads // len(brains))
+        threads = max(1, context.threads // subjects)
         return workflow.step(MatchTemplate, name, Needs(threads, 1.5, tuple(each)), **inputs).match_file
 
     for index in range(settings.template_rounds + 1):
@@ -104,11 +115,11 @@ def init_template_wf(
         match_files=match("match_last", template, settings=settings, contrast=contrast),
         contrast=contrast,
         prediction=prediction,
-        lesion_files=each["lesion_file"],
+        lesion_files=given.lesion_file,
         seed=context.seed,
         device=context.device,
-        reference_files=_references(workflow, scans, context),
-        provenance=provenance,
+        reference_files=_references(workflow, given, [contrast], context),
+        provenance=given.provenance,
         **cohort,
     )
     _publish(workflow, trained.model_file, TEMPLATE_NAME, context)

@@ -118,6 +118,10 @@ class Workflow(LiterateWorkflow):
         self._feed(node, {})
         return Outputs(node)
 
+    def give(self, **inputs: Any) -> None:
+        """Set the ``inputnode`` of a workflow that is not nested."""
+        self.get_node("inputnode").inputs.trait_set(**inputs)
+
     def outputnode(self, **ports: Port) -> None:
         self._feed(Node(IdentityInterface(fields=list(ports)), "outputnode"), ports)
 
