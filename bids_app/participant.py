@@ -56,10 +56,10 @@ def _publish_template(model: TemplateModel, out: Path) -> bool:
         "SpatialReference": "orig",
         "TemplateHash": model.hash,
     }
-    for other in (template_path(model.space, contrast) for contrast in CONTRASTS if contrast != model.contrast):
+    for other in (template_path(replace(model.space, contrast=c)) for c in CONTRASTS if c != model.contrast):
         delete_own(out, other.as_posix())
         delete_own(out, sidecar_of(other).as_posix())
-    path, packed = template_path(model.space, model.contrast), BytesIO()
+    path, packed = template_path(model.space), BytesIO()
     with TemporaryDirectory() as scratch, write(Path(scratch) / "template.nii", model.template).open("rb") as file:
         pack(file, packed, path)
     files = {path: packed.getvalue(), sidecar_of(path): json_text(sidecar).encode()}

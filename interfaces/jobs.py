@@ -63,5 +63,5 @@ class Jobs:
         if self.template:
             contrasts = set(self.stand_in.contrasts) if self.stand_in else {self.template.contrast}
             models: list[Model] = [self.template, *([self.syntheses[self.stand_in]] if self.stand_in else [])]
-            parts[Part("registration", self.template.space)] = contrasts, models
+            parts[self.template.space.part] = contrasts, models
         return parts

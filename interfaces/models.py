@@ -22,7 +22,7 @@ from ..pipeline.transcscn.inference import synthesize
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.volume import Volume
 from .files import atomic, digest, read_json, write_json
-from .study import STUDY_SPACE, Task
+from .study import STUDY_SPACE, Task, TemplateSpace
 
 FORMAT_VERSION = 2
 MODEL_FILE = "model.json"
@@ -186,9 +186,8 @@ class TemplateModel(Model):
         return TEMPLATE_NAME
 
     @property
-    def space(self) -> str:
-        """What file names call it."""
-        return STUDY_SPACE
+    def space(self) -> TemplateSpace:
+        return TemplateSpace(STUDY_SPACE, self.contrast)
 
     @property
     def contrast(self) -> str:

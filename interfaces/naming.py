@@ -5,7 +5,7 @@ from pathlib import Path
 from bids.layout.writing import build_path
 
 from .files import read_json
-from .study import Scan, Session
+from .study import Scan, Session, TemplateSpace
 
 _PATTERNS = read_json(Path(__file__).with_name("patterns.json"))
 
@@ -28,5 +28,5 @@ def figure_path(session: Session, desc: str) -> Path:
     return _built("figure", subject=session.subject, session=session.label, desc=desc)
 
 
-def template_path(space: str, contrast: str) -> Path:
-    return _built("template", space=space, suffix=contrast)
+def template_path(space: TemplateSpace) -> Path:
+    return _built("template", space=space.name, suffix=space.contrast)

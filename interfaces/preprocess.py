@@ -13,6 +13,7 @@ from ..pipeline.anatomy.morphology import around_brain
 from ..pipeline.anatomy.regions import BRAIN, OUTSIDE, region_map
 from ..pipeline.contrasts import CONTRASTS, DARK_TO_BRIGHT
 from ..pipeline.errors import require
+from ..pipeline.transforms import Transform
 from ..pipeline.volume import Volume, bounding_box
 from . import icbm
 from .base import Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
@@ -206,12 +207,10 @@ class Coregister(Step):
         require(fixed.is_slice == moving.is_slice, "a single slice cannot be aligned with a volume")
         brain = read_mask(self.inputs.fixed_mask)
         matrix = coregister(fixed, brain, moving, read_mask(self.inputs.moving_mask))
-        layers = moving.holding(np.stack([moving.data, np.ones_like(moving.data)]))
-        aligned, in_view = layers.onto(fixed, matrix).data
-        covered = in_view > 0
+        aligned, covered = Transform("moving", "fixed", (matrix,)).resample(moving, fixed)
         share = covered[brain].mean()
         return {
-            "out_file": write(folder / "aligned.nii", fixed.holding(aligned), like),
+            "out_file": write(folder / "aligned.nii", aligned, like),
             "coverage_file": write(folder / "coverage.nii", fixed.holding(covered), like),
             "transform_file": write_matrix(folder / "rigid.txt", matrix),
             "matrix": matrix.tolist(),

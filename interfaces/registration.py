@@ -9,13 +9,14 @@ from nipype.interfaces.base import File, traits
 from ..pipeline.backend import device_module, to_numpy
 from ..pipeline.errors import require
 from ..pipeline.lddmm.mapping import map_subject
-from ..pipeline.lddmm.maps import follow, pull, with_affine
+from ..pipeline.lddmm.maps import with_affine
 from ..pipeline.lddmm.placement import check_placement
 from ..pipeline.lddmm.registration import Match, Registration
 from ..pipeline.lddmm.settings import RegistrationSettings
 from ..pipeline.lddmm.subject import Subject, roughly_placed
 from ..pipeline.lddmm.template import brain_of, place
 from ..pipeline.scdl.cascade import Cascade
+from ..pipeline.transforms import Transform
 from ..pipeline.volume import Volume, transform_points
 from .base import ComputeInputSpec, Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
 from .images import read, read_brain, read_field, write, write_field
@@ -107,13 +108,14 @@ class Register(Step):
         mapped = map_subject(space, subject, found)
         fields = with_affine(mapped.field, subject.affine, scan)
         momentum = space.momentum_grid.holding(found[0] if space.scalar else found)
-        layers = scan.holding(np.stack([scan.data, np.ones_like(scan.data)]))
-        warped, in_view = pull(layers, mapped.field, subject.affine).data
-        valid = mapped.valid & (in_view > 0)
+        placement = Transform(model.contrast, "placed", (subject.affine,))
+        deformation = Transform("placed", model.space.name, (mapped.field,))
+        warped, in_view = placement.then(deformation).resample(scan, model.template)
+        valid = mapped.valid & in_view
         return {
             "to_template": write_field(folder / "to_template.nii", fields.to_template),
             "to_subject": write_field(folder / "to_subject.nii", fields.to_subject, inputs.in_file),
-            "warped_file": write(folder / "warped.nii", model.template.holding(warped)),
+            "warped_file": write(folder / "warped.nii", warped),
             "momentum_file": write(folder / "momentum.nii", momentum),
             "jacobian_file": write(folder / "jacobian.nii", mapped.jacobian),
             "valid_file": write(folder / "valid.nii", model.template.holding(valid)),
@@ -149,10 +151,9 @@ class ProjectPriors(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         model = TemplateModel.load(self.inputs.model_file)
         reference = read(self.inputs.reference_file)
-        points = transform_points(np.array(self.inputs.matrix or np.eye(4)), reference.positions())
-        points = transform_points(
-            np.linalg.inv(model.template.affine), follow(read_field(self.inputs.to_subject), points)
-        )
+        to_scan = Transform(model.space.name, model.contrast, (read_field(self.inputs.to_subject),))
+        to_reference = Transform(model.contrast, "reference", (np.array(self.inputs.matrix or np.eye(4)),))
+        points = transform_points(np.linalg.inv(model.template.affine), to_scan.then(to_reference).origins(reference))
         points[2] *= not reference.is_slice
         priors = reference.holding(model.template.holding(model.tissues).at(points))
         return {"out_file": write(folder / "priors.nii", priors, self.inputs.reference_file)}

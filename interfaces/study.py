@@ -1,4 +1,4 @@
-"""The nouns of a study: its scans, sessions and tasks, and the parts into which a session's work falls."""
+"""The nouns of a study: its scans, sessions, tasks and spaces, and the parts into which a session's work falls."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,6 +96,19 @@ class Part(NamedTuple):
 
 
 ROLES = ("input", "alignment", "synthesis", "registration")
+
+
+@dataclass(frozen=True)
+class TemplateSpace:
+    """A space that scans are registered to: what file names call it, and the contrast of its template."""
+
+    name: str
+    contrast: str
+
+    @property
+    def part(self) -> Part:
+        """A session's registration to it."""
+        return Part("registration", self.name)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,9 @@ def test_the_python_examples_run(derivatives, tmp_path, monkeypatch):
     assert names["result"].outputs.measures["correlation_after"] > 0.9
 
 
-@pytest.mark.parametrize("name", ["csc.learning", "lddmm.maps", "lddmm.registration", "scdl.dictionary", "metrics"])
+@pytest.mark.parametrize(
+    "name", ["csc.learning", "lddmm.maps", "lddmm.registration", "scdl.dictionary", "metrics", "transforms"]
+)
 def test_the_docstrings_examples_hold(name):
     failed, attempted = doctest.testmod(import_module(f"sparsebrain.pipeline.{name}"))
     assert attempted

@@ -136,7 +136,7 @@ def init_session_wf(jobs: Jobs, context: Context) -> Workflow:
         with adding(Part("synthesis", str(task))):
             made[task] = build.synthesis(task)
     if template and anchor:
-        with adding(Part("registration", template.space)):
+        with adding(template.space.part):
             registered = build.registration(anchor, made[jobs.stand_in] if jobs.stand_in else build.scans[anchor])
     for contrast, model in jobs.contrasts.items():
         with adding(Part("input", contrast)):
@@ -150,6 +150,6 @@ def init_session_wf(jobs: Jobs, context: Context) -> Workflow:
         with adding(Part("synthesis", str(task))):
             labels[task] = build.evaluation(task, made[task], labels[task.sources[0]], priors.get(task.sources[0]))
     if template and anchor:
-        with adding(Part("registration", template.space)):
+        with adding(template.space.part):
             build.registration_scores(template, registered, labels[jobs.stand_in or anchor])
     return build.workflow

@@ -26,7 +26,7 @@ def init_registration_wf(jobs: Jobs, context: Context) -> Workflow:
     workflow = Workflow("register")
     model = jobs.template
     scan = jobs.session.scans[jobs.anchor]
-    contrast, space, out = model.contrast, model.space, context.output_dir
+    contrast, space, out = model.space.contrast, model.space.name, context.output_dir
     workflow.__desc__ = (
         f"An unbiased {contrast} template of {model.scans} subjects was built by LDDMM geodesic shooting "
         f"[Miller 2006]. After affine alignment, each subject's initial momentum was {_METHODS[jobs.method]}. "
@@ -57,7 +57,7 @@ def init_registration_wf(jobs: Jobs, context: Context) -> Workflow:
         sidecar["ModelHash"] = jobs.syntheses[jobs.stand_in].hash
     if scan.lesion:
         sidecar["LesionMask"] = scan.lesion.name
-    in_space = sidecar | {"SpatialReference": f"bids::{template_path(space, contrast).as_posix()}"}
+    in_space = sidecar | {"SpatialReference": f"bids::{template_path(model.space).as_posix()}"}
     workflow.publish(found.to_template, out / transform_path(scan, "field", contrast, space), sidecar)
     workflow.publish(found.to_subject, out / transform_path(scan, "field", space, contrast), sidecar)
     warped = out / image_path(scan, contrast, space=space, desc="preproc")
