@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
@@ -9,7 +11,8 @@ import pytest
 from slice_study import SliceStudy
 from support import sparsebrain
 
-from sparsebrain.bids_app import visit
+from sparsebrain.bids_app import visit, workspace
+from sparsebrain.bids_app.parser import parse_options
 from sparsebrain.bids_app.records import load_records
 
 
@@ -68,6 +71,23 @@ def test_a_withdrawn_subject_is_nowhere(slices, with_outputs):
     slices.run("group")
     assert not list(slices.out.rglob("sub-3*"))
     assert "sub-3" not in slices.table() + (slices.out / "group.html").read_text()
+
+
+@pytest.mark.parametrize("level", ["participant", "group"])
+def test_a_withdrawal_waits_for_the_job_that_has_the_subject(slices, level, monkeypatch):
+    shutil.rmtree(slices.root / "sub-3")
+    other_job, present_while_waiting = ExitStack(), []
+    other_job.enter_context(workspace.locked(parse_options([str(slices.root), str(slices.out), level]), ["sub-3"]))
+
+    def end_the_other_job(message, name):
+        present_while_waiting.append((slices.out / name).exists())
+        other_job.close()
+
+    monkeypatch.setattr(workspace, "log", SimpleNamespace(info=end_the_other_job))
+    with other_job:
+        slices.run(level)
+    assert present_while_waiting == [True]
+    assert not (slices.out / "sub-3").exists()
 
 
 @pytest.mark.parametrize(

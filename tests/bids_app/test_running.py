@@ -95,6 +95,11 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_group_imports_no_workflow_engine():
+    code = "import sys, sparsebrain.bids_app.group; print({'nipype', 'SimpleITK'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
 def test_a_model_is_kept_unless_overwriting_is_asked_for(study, derivatives, training):
     assert sparsebrain(study, derivatives, "train", *training).count("is up to date") == 3
     assert "add --overwrite" in sparsebrain(study, derivatives, "train", *training, "--random-seed", 1, code=2)

@@ -91,6 +91,15 @@ def test_a_swirl_across_thick_slices_is_unfolded():
     assert least_determinants(in_voxels(unfolded(field))).min() > 0
 
 
+def test_a_fold_that_the_last_blur_removes_is_not_refused(monkeypatch):
+    monkeypatch.setattr("sparsebrain.pipeline.lddmm.folds._INFLATIONS", 0)
+    monkeypatch.setattr("sparsebrain.pipeline.lddmm.folds._BLURS_MM", (2,))
+    field = Volume(np.zeros((3, 20, 20, 20), np.float32), np.eye(4))
+    field.data[0, 10, 10, 10] = 1.5
+    assert least_determinants(in_voxels(field)).min() < 0
+    assert least_determinants(in_voxels(unfolded(field))).min() >= LEAST_JACOBIAN
+
+
 def test_a_map_that_expands_fivefold_is_inverted():
     grid = Volume(np.zeros((40, 12, 12), np.float32), np.eye(4))
     field = grid.holding(np.zeros((3, *grid.shape), np.float32))
