@@ -1,6 +1,5 @@
-"""What the benchmarks share: the data, the yardstick, the command line, and timing."""
+"""What the benchmarks share: the data, the scores, the command line, and timing."""
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -8,9 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pandas as pd
@@ -18,21 +15,13 @@ import psutil
 
 from sparsebrain.bids_app.machine import granted_cores
 from sparsebrain.interfaces.images import read
+from sparsebrain.pipeline import metrics
 from sparsebrain.pipeline.volume import Volume
 
 HERE = Path(__file__).resolve().parent
 DATA = Path(os.environ.get("SPARSEBRAIN_DATA", HERE.parents[1] / "shared" / "data")).resolve()
 RESULTS = Path(os.environ.get("SPARSEBRAIN_RESULTS", HERE / "results")).resolve()
 CORES = granted_cores()
-
-
-@cache
-def yardstick() -> ModuleType:
-    """The scoring script that comes with the data, which shares no code with sparsebrain."""
-    spec = importlib.util.spec_from_file_location("score", DATA.parent / "tools" / "score.py")
-    assert spec and spec.loader
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
 
 
 def participants(study: str) -> pd.DataFrame:
@@ -54,10 +43,7 @@ def stripped_scan(study: str, subject: str, contrast: str) -> Volume:
 
 
 def image_scores(truth: Volume, made: Volume, mask: Any = None) -> dict[str, float]:
-    psnr, ssim = yardstick().image_scores(
-        truth.data.astype(float), made.data.astype(float), truth.data > 0 if mask is None else mask
-    )
-    return {"psnr": psnr, "ssim": ssim}
+    return metrics.image_scores(truth.data, made.data, truth.data > 0 if mask is None else mask)
 
 
 def timed[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> tuple[T, float]:

@@ -1,5 +1,6 @@
 """Runs that are killed at random, and jobs that share folders, against an undisturbed run. Needs no data."""
 
+import gzip
 import shutil
 import subprocess
 import sys
@@ -26,8 +27,13 @@ def finished_paths(out: Path) -> list[Path]:
     return [path for pattern in patterns for path in out.glob(pattern)]
 
 
+def content(path: Path) -> bytes:
+    """Uncompressed, since equal images need not be packed into equal bytes."""
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
 def finished_files(out: Path) -> dict[Path, bytes]:
-    return {path.relative_to(out): path.read_bytes() for path in finished_paths(out)}
+    return {path.relative_to(out): content(path) for path in finished_paths(out)}
 
 
 def undisturbed() -> dict[Path, bytes]:
@@ -56,11 +62,11 @@ def kills() -> None:
         process.kill()
         process.wait()
         found = finished_files(out)
-        assert all(wanted[path] == content for path, content in found.items()), "a file looks finished but is not"
+        assert all(wanted[path] == data for path, data in found.items()), "a file looks finished but is not"
         print(f"killed with {len(found)} of {len(wanted)} files, all whole", flush=True)
     assert start(out).wait(600) == 0
     assert finished_files(out) == wanted
-    print("ten kills, then the undisturbed run's bytes")
+    print("ten kills, then the undisturbed run's content")
 
 
 def eight_at_once() -> None:
@@ -70,7 +76,7 @@ def eight_at_once() -> None:
     jobs = [start(out, "--participant-label", subject) for subject in SUBJECTS]
     assert [job.wait(900) for job in jobs] == [0] * 8
     assert finished_files(out) == wanted
-    print("eight jobs at once gave the bytes of one")
+    print("eight jobs at once gave the content of one")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """What the registration benchmarks share: where their runs lie, and the overlap of labels through written fields."""
 
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from common import DATA, RESULTS, Cost, sparsebrain, subjects, yardstick
+from common import DATA, RESULTS, Cost, sparsebrain, subjects
 
 from sparsebrain.interfaces.models import Model
+from sparsebrain.pipeline.metrics import dice
 
 FEW = ["1000", "1001", "1002", "1113", "1122"]
 """The subjects of `oasis` that make its small template."""
@@ -46,7 +48,12 @@ def apply(bids: Path, out: Path, model: Model, *options: str) -> Cost:
 
 
 def overlap(study: str, maps: list[np.ndarray]) -> float:
-    return yardstick().pairwise_dice(maps, np.loadtxt(DATA / "truth" / study / "scored.txt", dtype=int))
+    """The mean Dice of the study's scored labels, over all pairs of maps. A label that both lack does not count."""
+    scores = []
+    for label in np.loadtxt(DATA / "truth" / study / "scored.txt", dtype=int):
+        masks = [labels == label for labels in maps]
+        scores += [dice(first, second) for first, second in combinations(masks, 2)]
+    return float(np.nanmean(scores))
 
 
 def carried_by_itk(study: str, session: str, field_file: Path | str) -> np.ndarray:

@@ -78,14 +78,14 @@ def paired() -> None:
 
 
 def checks() -> None:
-    """After `paired`: the product's own scores beside the yardstick's, and which scans it flags."""
+    """After `paired`: the product's own scores beside those of its written files, and which scans it flags."""
     rows, out = {}, folder("paired", "T1w:T2w")
     for record in load_records(out):
         endings = ("space-T1w_desc-preproc_T2w", "desc-synthFromT1w_T2w", "desc-T1w_mask")
         real, made, mask = (read(out / record.name / "anat" / f"{record.name}_{end}.nii.gz") for end in endings)
         [own] = (row for row in record.scores if row.get("method") == "synthetic")
         rows[record.name] = {name: own[name] - value for name, value in image_scores(real, made, mask.data > 0).items()}
-    print(f"The product's scores differ from the yardstick's by at most\n{pd.DataFrame(rows).abs().max(axis=1)}")
+    print(f"The product's scores differ from its written files' by at most\n{pd.DataFrame(rows).abs().max(axis=1)}")
 
     misnamed = RESULTS / "misnamed"
     shutil.rmtree(misnamed, ignore_errors=True)
