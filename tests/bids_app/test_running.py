@@ -111,6 +111,7 @@ def test_a_killed_training_resumes_offline_and_homeless_to_the_same_results(stud
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("NIPYPE", "XDG", "MPL"))}
     environment |= {"PYTHONPATH": str(tmp_path), "WATCH_LOG": str(tmp_path / "log"), "HOME": str(home)}
     out = tmp_path / "out"
+    training = [word for word in training if word != "T1w:T2w"]  # sub-06 has no T1w to apply it to.
     with subprocess.Popen(command(study, out, "train", *training), env=environment) as process:
         wait_for(lambda: list(out.glob("work/*/checkpoints/*/*/network.npz")), process)
         workers = psutil.Process(process.pid).children(recursive=True)
@@ -131,7 +132,7 @@ def test_a_killed_training_resumes_offline_and_homeless_to_the_same_results(stud
     sparsebrain(study, out, "group", env=environment)
 
     assert [model.hash for model in load_models(out / "models")] == [
-        model.hash for model in load_models(derivatives / "models")
+        model.hash for model in load_models(derivatives / "models") if model.name != "T2wSynthFromT1w"
     ]
     assert results(out) == results(derivatives, "06")
     assert (out / "logs" / "sub-06.dot").exists()
@@ -152,7 +153,7 @@ def test_a_first_run_killed_between_two_models_trains_the_other(study, training,
 
 
 def test_a_killed_worker_ends_the_run_and_a_rerun_mends_it(study, derivatives, tmp_path):
-    arguments = applying(study, derivatives, tmp_path, "06")
+    arguments = (*applying(study, derivatives, tmp_path, "06"), "--nprocs", 2)
     with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
         wait_for(lambda: list(tmp_path.glob("work/*/sparsebrain/sub-06/prepare_T2w/locate")), process)
         next(worker for server in psutil.Process(process.pid).children() for worker in server.children()).kill()
