@@ -13,7 +13,7 @@ from sparsebrain.pipeline.metrics import dice
 FEW = ["1000", "1001", "1002", "1113", "1122"]
 """The subjects of `oasis` that make its small template."""
 
-_COMMON = ("--segmenter", "builtin")
+_COMMON = ("--segmenter", "builtin", "--output-spaces", "study")
 
 
 def output(study: str, name: str = "default") -> Path:

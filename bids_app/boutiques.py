@@ -7,7 +7,7 @@ from typing import Any
 
 from .parser import build_parser
 
-_FILES = {"bids_dir", "models", "config", "bids_filter_file", "derivatives", "use_plugin"}
+_FILES = {"bids_dir", "models", "atlas", "config", "bids_filter_file", "derivatives", "use_plugin"}
 _NUMBERS = {"nprocs", "omp_nthreads", "random_seed"}
 
 

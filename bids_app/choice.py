@@ -3,14 +3,17 @@
 import logging
 from argparse import Namespace
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from ..interfaces.files import file_digest, read_json
-from ..interfaces.jobs import Jobs
+from ..interfaces.images import Header
+from ..interfaces.jobs import Jobs, Timeline
 from ..interfaces.models import Model, SynthesisModel, TemplateModel
 from ..interfaces.study import Session, Task
-from ..pipeline.errors import require
+from ..pipeline.errors import InputError, require
+from .parser import names_study
 
 log = logging.getLogger("sparsebrain")
 
@@ -24,13 +27,14 @@ class Models:
         self.elsewhere = self.folder != options.output_dir / "models"
         self.syntheses = {model.task: model for model in models if isinstance(model, SynthesisModel)}
         self.template = next((model for model in models if isinstance(model, TemplateModel)), None)
+        self.standards: tuple[TemplateModel, ...] = ()
         self.method = options.deformation
         if self.template and not self.template.has_predictor and self.method != "optimize":
             log.warning("The template has no predictor, as it had too few subjects; deformations are optimised")
             self.method = "optimize"
 
     def asked_for(self) -> list[Model]:
-        """All the models, unless --synthesize or --register names some."""
+        """All the models, unless --synthesize or --register names some. --output-spaces decides on the template."""
         names: dict[str, Model] = {str(task): model for task, model in self.syntheses.items()}
         if self.template:
             names[self.template.contrast] = self.template
@@ -38,9 +42,14 @@ class Models:
         if self.options.register:
             wanted.append(self.options.register)
         for name in wanted:
-            known = ", ".join(names)
+            known = ", ".join(names) or "anatomy"
             require(name in names, f"{self.folder}: has no model for {name}, only for {known}; run train for it first")
-        return [model for name, model in names.items() if name in wanted or not wanted]
+        asked = [model for name, model in names.items() if name in wanted or not wanted]
+        if not self.options.output_spaces:
+            return asked
+        require(self.template or not names_study(self.options), f"{self.folder}: has no template for the space study")
+        others = [model for model in asked if model is not self.template]
+        return [*others, self.template] if self.template and names_study(self.options) else others
 
     def _is_of_this_study(self, model: Model) -> bool:
         """Every study has a sub-01, so scans decide. Format 1 lists none, but its folder names its study."""
@@ -67,13 +76,22 @@ class Models:
             labels.add(session.subject)
         return next((split for split, subjects in model.subjects.items() if labels.intersection(subjects)), "test")
 
-    def jobs(self, session: Session, digests: Collection[str] = ()) -> Jobs:
+    def _standards_for(self, session: Session) -> tuple[TemplateModel, ...]:
+        """A single slice fits no standard template, and so gets none unless they were named."""
+        if self.standards and not self.options.output_spaces:
+            with suppress(InputError):  # `Conform` will name the cause.
+                if 1 in Header(session.scans[session.reference].path).shape:
+                    return ()
+        return self.standards
+
+    def jobs(self, session: Session, digests: Collection[str] = (), timeline: Timeline | None = None) -> Jobs:
         """All that applies to ``session``, whose files have these ``digests``, whether or not it is asked for."""
         tasks = {task: model for task, model in self.syntheses.items() if session.has(*task.sources)}
         template, stand_in = self.template, None
-        if template and not session.has(template.contrast):
+        if template and not session.has(template.contrast) and not timeline:
             makers = [task for task in tasks if task.target == template.contrast]
             stand_in = max(makers, key=lambda task: len(task.sources), default=None)
             template = template if stand_in else None
         splits = {model.name: self._split(model, session, digests) for model in self.all}
-        return Jobs(session, tasks, template, self.method, stand_in, splits, self.borrowed)
+        standards = self._standards_for(session)
+        return Jobs(session, tasks, template, self.method, stand_in, splits, self.borrowed, standards, timeline)

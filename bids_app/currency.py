@@ -1,13 +1,17 @@
 """The one question that `participant` and `group` both ask: is what a derivative was made from still there?"""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..interfaces.files import file_digest, file_stamp, read_json
+from ..interfaces.files import digest, file_digest, file_stamp, read_json
+from ..interfaces.jobs import Timeline
 from ..interfaces.models import MODEL_FILE, TEMPLATE_NAME
 from ..interfaces.study import STUDY_SPACE, Session
 from .records import Derivative, Origin
+
+TIMELINE = "subject's series of sessions"
 
 
 class Inputs:
@@ -26,14 +30,23 @@ class Inputs:
 
     def _digest(self, path: Path, known: dict[str, list[str]]) -> str:
         stamp = file_stamp(path)
-        stamp_then, digest = self.digests.get(path.name) or known.get(path.name) or ("", "absent")
+        stamp_then, found = self.digests.get(path.name) or known.get(path.name) or ("", "absent")
         if stamp not in (stamp_then, "absent"):
             try:
-                digest = file_digest(path)
+                found = file_digest(path)
             except OSError:  # The step that reads it will name the cause.
-                stamp = digest = "unreadable"
-        self.digests[path.name] = [stamp, digest]
-        return digest
+                stamp = found = "unreadable"
+        self.digests[path.name] = [stamp, found]
+        return found
+
+    def add_timeline(self, sessions: Sequence[Session], known: dict[str, list[str]]) -> None:
+        """One fact for all that a subject's template is made from."""
+        timeline, facts = Timeline(tuple(sessions)), []
+        for session in sessions:
+            scan, reference = timeline.scan_of(session), session.scans[session.reference]
+            paths = (scan.path, scan.mask, scan.lesion, reference.path, reference.mask)
+            facts.append([scan.stem, *(self._digest(path, known) if path else None for path in paths)])
+        self.facts[TIMELINE] = digest(facts)
 
     def about(self, contrasts: Iterable[str], with_lesions: bool) -> dict[str, str | None]:
         """The facts on these contrasts, the absence of one included."""
@@ -52,13 +65,18 @@ class Currency:
     def __init__(self, options: Namespace) -> None:
         self.output_dir: Path = options.output_dir
         self.own, self.given = _hashes(self.output_dir / "models"), _hashes(options.models)
-        sidecars = self.output_dir.glob(f"tpl-{STUDY_SPACE}/anat/tpl-{STUDY_SPACE}_*.json")
-        self.published = {read_json(path).get("TemplateHash") for path in sidecars}
+        self.published: dict[str, set[str]] = defaultdict(set)
+        for path in self.output_dir.glob("tpl-*/anat/tpl-*.json"):
+            folder = path.parents[1].name
+            name = TEMPLATE_NAME if folder == f"tpl-{STUDY_SPACE}" else folder
+            self.published[name] |= {read_json(path).get("TemplateHash", "")} - {""}
 
     def _has_model(self, origin: Origin, name: str, then: str) -> bool:
         """A model elsewhere can be checked only where its folder is given again."""
-        if name == TEMPLATE_NAME and self.published and then not in self.published:
+        if self.published[name] and then not in self.published[name]:
             return False
+        if name.startswith("tpl-"):  # A standard template lies in no folder of models.
+            return True
         return (self.given.get(name, then) if origin.elsewhere else self.own.get(name)) == then
 
     def objection(self, derivative: Derivative, inputs: Inputs) -> str | None:

@@ -10,13 +10,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ..interfaces.files import json_text, write_json
+from ..pipeline.anatomy.structures import label_names
 from ..pipeline.contrasts import TISSUES
 from .config import Settings
 from .ownership import write_own
 
 NOTICE = "Synthetic images are for research only. They cannot show what their sources do not."
 
-_NOT_IN_BIDS = "*.html *_xfm.* *_momenta.* *_jacobian.* *_novelty.* figures group_metrics.* logs models work"
+_NOT_IN_BIDS = (
+    "*.html *_xfm.* *_momenta.* *_jacobian.* *_novelty.* figures group_metrics.* group_volumes.* logs models work"
+)
 _REFERENCES = {
     "Huang 2022": "Huang Y, Zheng F, Sun X, Li Y, Shao L, Zheng Y. Generalized brain image synthesis with "
     "transferable convolutional sparse coding networks. ECCV 2022.",
@@ -27,6 +30,8 @@ _REFERENCES = {
     "Zhang 2001": "Zhang Y, Brady M, Smith S. Segmentation of brain MR images through a hidden Markov random field "
     "model and the expectation-maximization algorithm. IEEE Trans Med Imaging 20(1), 2001.",
     "Tustison 2010": "Tustison NJ et al. N4ITK: improved N3 bias correction. IEEE Trans Med Imaging 29(6), 2010.",
+    "Billot 2023": "Billot B et al. SynthSeg: segmentation of brain MRI scans of any contrast and resolution without "
+    "retraining. Med Image Anal 86, 2023.",
     "Fonov 2011": "Fonov V et al. Unbiased average age-appropriate atlases for pediatric studies. "
     "NeuroImage 54(1), 2011.",
     "Gorgolewski 2011": "Gorgolewski K et al. Nipype: a flexible, lightweight and extensible neuroimaging data "
@@ -66,10 +71,11 @@ def describe_dataset(options: Namespace) -> None:
         "GeneratedBy": [{"Name": "sparsebrain", "Version": version("sparsebrain"), "Description": NOTICE}],
         "DatasetLinks": {"raw": _raw_link(options)},
     }
-    labels = "".join(f"{index}\t{name}\n" for index, name in enumerate(TISSUES, 1))
     write_own(options.output_dir, "dataset_description.json", json_text(description))
     write_own(options.output_dir, ".bidsignore", "\n".join(_NOT_IN_BIDS.split()) + "\n")
-    write_own(options.output_dir, "dseg.tsv", f"index\tname\n{labels}")
+    for name, labels in (("dseg.tsv", dict(enumerate(TISSUES, 1))), ("desc-aseg_dseg.tsv", label_names())):
+        rows = "".join(f"{index}\t{label}\n" for index, label in labels.items())
+        write_own(options.output_dir, name, f"index\tname\n{rows}")
 
 
 def record_run(options: Namespace, settings: Settings, **choices: str) -> Path:

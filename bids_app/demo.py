@@ -8,6 +8,7 @@ from . import cli, machine
 from .parser import parse_options
 
 TRAINING = ["--synthesize", "T1w:T2w", "T2w+PDw:T1w", "--register", "T1w"]
+SPACES = ["--output-spaces", "study", "MNI152NLin2009aSym:res-3", "--longitudinal"]
 
 
 def main() -> None:
@@ -17,7 +18,10 @@ def main() -> None:
         epilog="Other options, such as --nprocs, are passed on to sparsebrain.",
     )
     parser.add_argument(
-        "folder", metavar="OUT", type=Path, help="gets the study in bids/ and the results in derivatives/"
+        "folder",
+        metavar="OUT",
+        type=Path,
+        help="gets the study in bids/, the results in derivatives/, the export in filled/",
     )
     options, extra = parser.parse_known_args()
     bids, out = (options.folder.resolve() / name for name in ("bids", "derivatives"))
@@ -36,7 +40,11 @@ def main() -> None:
             simulate_study(bids)
         except OSError as error:
             parser.error(str(error))
-    for level, own in (("train", TRAINING), ("participant", []), ("group", [])):
+    for level, own in (
+        ("train", TRAINING),
+        ("participant", SPACES),
+        ("group", ["--export", str(bids.with_name("filled"))]),
+    ):
         if code := cli.run([str(bids), str(out), level, *own, *common]):
             sys.exit(code)
     print(out / "group.html")

@@ -1,4 +1,4 @@
-"""The `group` level: one table and one report for the whole study, of the results that are current."""
+"""The `group` level: the tables and the report for the whole study, of the results that are current."""
 
 import logging
 from argparse import Namespace
@@ -6,16 +6,20 @@ from dataclasses import replace
 
 from ..interfaces.files import json_text
 from ..interfaces.models import load_models
+from ..interfaces.study import SUBJECT_SPACE
 from ..pipeline.errors import require
-from .currency import Currency, Inputs
+from .atlases import kept_atlases, load_atlases
+from .currency import TIMELINE, Currency, Inputs
 from .dataset import shareable
-from .layout import labels_in, misnamed_folders, report_faults, select
+from .export import check_export_folder, export
+from .layout import labels_in, misnamed_folders, natural_order, report_faults, select, sessions_of
 from .ownership import claim_output, deliver
 from .parser import command_for
 from .records import Derivative, Record, load_records
 from .reports.group import group_report
 from .reports.subject import report_name, subject_report
-from .table import COLUMNS, metrics_table
+from .table import COLUMNS, metrics_table, tsv_text
+from .volumes import describe_columns, volumes_table
 from .withdrawal import session_now, withdraw_absent
 
 log = logging.getLogger("sparsebrain")
@@ -30,6 +34,9 @@ def _reviewed(record: Record, currency: Currency, options: Namespace) -> Record 
     if session is None:
         return None
     inputs = Inputs(session, record.digests)
+    if any(TIMELINE in derivative.origin.inputs for derivative in record.derivatives):
+        sessions = sessions_of(options.bids_dir, record.subject, folders, record.filters)
+        inputs.add_timeline(sessions, record.digests)
     current, outdated = [], {}
     for derivative in record.derivatives:
         if record.mask_folders and not folders:  # Its masks are out of sight, which is no sign that they changed.
@@ -62,12 +69,18 @@ def run(options: Namespace) -> bool:
     out = options.output_dir
     everyone = load_records(out)
     require(everyone, f"{out}: holds no results; run the participant level first")
+    spaces = {one.part.name for record in everyone for one in record.derivatives if one.part.role == "registration"}
+    given = {atlas.name: atlas for atlas in load_atlases(options.atlas, spaces - {SUBJECT_SPACE})}
+    atlases = list(({atlas.name: atlas for atlas in kept_atlases(out)} | given).values())
+    if options.export:
+        check_export_folder(options)
     if not options.dry_run:
         claim_output(options)
     everyone = _current_records(everyone, options)
     done = {record.subject for record in everyone}
     subjects = set(select(options.participant_label, sorted({*done, *labels_in(options.bids_dir, "sub-")}), "subject"))
     records = [record for record in everyone if record.subject in subjects]
+    records.sort(key=lambda record: (record.subject, natural_order(record.session)))
     if options.session_label:
         sessions = select(options.session_label, sorted({r.session for r in everyone if r.session}), "session")
         records = [record for record in records if record.session in sessions]
@@ -80,17 +93,20 @@ def run(options: Namespace) -> bool:
     faults = {} if options.participant_label else misnamed_folders(options.bids_dir, sorted(subjects))
     table = metrics_table(records, sorted(subjects - done))
     outdated = [record for record in records if record.outdated]
+    volumes = volumes_table(records, atlases, out)
     files = {
         "group_metrics.json": json_text(COLUMNS),
-        "group_metrics.tsv": table.to_csv(
-            sep="\t", na_rep="n/a", index=False, float_format="%.6g", lineterminator="\n"
-        ),
-        "group.html": group_report(records, table, load_models(options.models or out / "models"), faults),
+        "group_metrics.tsv": tsv_text(table),
+        "group_volumes.json": json_text(describe_columns(atlases)),
+        "group_volumes.tsv": tsv_text(volumes),
+        "group.html": group_report(records, table, volumes, load_models(options.models or out / "models"), faults, out),
     }
     unreported = {r.subject for r in records if r.derivatives and not (out / report_name(r.subject)).exists()}
     for subject in unreported | {record.subject for record in outdated}:
         files[report_name(subject)] = subject_report([record for record in everyone if record.subject == subject])
     written = [deliver(out, name, content) for name, content in files.items()]
+    if options.export:
+        export(records, subjects, options)
 
     failed = sum(bool(record.errors) for record in records)
     log.info("Sessions: %d gathered, %d failed, %d out of date", len(records), failed, len(outdated))

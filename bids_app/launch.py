@@ -1,11 +1,11 @@
 """What `train` and `participant` both do before and after their own work."""
 
 import logging
-import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from ..interfaces.fast import why_unusable
 from ..interfaces.study import Context
 from ..pipeline.errors import require
 from .config import Settings
@@ -17,15 +17,29 @@ from .runner import Runner, read_plugin
 log = logging.getLogger("sparsebrain")
 
 
+def _choose_segmenters(options: Namespace, with_priors: bool) -> tuple[str, str]:
+    """The one that makes the tissue maps, and the one by which synthetic and real images are compared."""
+    asked = options.segmenter
+    require(asked != "anatomy" or not with_priors, "segmentation.priors is for --segmenter fsl or builtin")
+    if asked in ("anatomy", "builtin"):
+        return asked, asked
+    reason = why_unusable(with_priors)
+    require(not reason or asked == "auto", f"--segmenter fsl: {reason}")
+    if reason and options.analysis_level == "participant":
+        log.info("FSL FAST is not used, since %s", reason)
+    if with_priors or asked == "fsl":  # The anatomy model takes no priors.
+        return ("builtin", "builtin") if reason else ("fsl", "fsl")
+    return "anatomy", "anatomy" if reason else "fsl"
+
+
 def choose_context(options: Namespace, settings: Settings) -> Context:
     if options.use_plugin and options.dry_run:  # It starts no `Runner`, and must refuse a bad file too.
         read_plugin(options.use_plugin)
     device, reason = choose_device(options.device)
     log.info("Computing on %s (%s)", "the GPU" if device == "cuda" else "the CPU", reason)
-    has_fast = shutil.which("fast") is not None
-    require(has_fast or options.segmenter != "fsl", "--segmenter fsl: FSL's `fast` is not on the PATH")
-    segmenter = "fsl" if has_fast and options.segmenter != "builtin" else "builtin"
-    return Context(options.output_dir, device, 1, options.random_seed, segmenter, settings.segmentation)
+    segmenter, judge = _choose_segmenters(options, settings.segmentation.priors)
+    steps = settings.segmentation, settings.registration
+    return Context(options.output_dir, device, 1, options.random_seed, segmenter, judge, *steps)
 
 
 @contextmanager
@@ -34,7 +48,7 @@ def launched(options: Namespace, settings: Settings, context: Context) -> Iterat
     with Runner(options) as runner:
         claim_output(options)
         describe_dataset(options)
-        path = record_run(options, settings, device=context.device, segmenter=context.segmenter)
+        path = record_run(options, settings, device=context.device, segmenter=context.segmenter, judge=context.judge)
         with closing(logging.FileHandler(path, encoding="utf-8")) as handler:
             log.addHandler(handler)
             try:

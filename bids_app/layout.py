@@ -18,7 +18,7 @@ from ..pipeline.errors import InputError, require
 from .masks import check_mask_folder, is_lesion_mask, with_masks
 
 _LABEL = re.compile(r"[A-Za-z0-9+]+")
-_SUFFIXES = {contrast: contrast for contrast in CONTRASTS} | {"PD": "PDw"}
+_SUFFIXES = {contrast: contrast for contrast in CONTRASTS} | {"PD": "PDw", "UNIT1": "T1w"}
 _PLAIN_NAME = re.compile(r"sub-[A-Za-z0-9+]+(_[a-z]+-[A-Za-z0-9+]+)*_[A-Za-z0-9]+\.nii(\.gz)?")
 _ANY = ("*", "<Query.ANY: 2>")
 _FILTERED = "excluded by the filter file"
@@ -143,14 +143,27 @@ def read_session(root: Path, subject: str, label: str | None, derivatives: list[
         if objection := _objection(path, found, study.filters) or (misplaced and "its name and its folder disagree"):
             study.skipped[path] = objection
         else:
-            candidates.append((path.name.count("_"), -found.get("run", 0), path, _SUFFIXES[found["suffix"]]))
-    for *_, path, contrast in sorted(candidates):
+            rank = found["suffix"] == "UNIT1", path.name.count("_"), -found.get("run", 0)
+            candidates.append((rank, path, _SUFFIXES[found["suffix"]]))
+    for _, path, contrast in sorted(candidates):
         if session.has(contrast):
             chosen = session.scans[contrast].path.name
             study.skipped[path] = f"{chosen} is used (fewest entities, then last run, then first by name)"
         else:
             session.scans[contrast] = with_masks(Scan(path, contrast), derivatives)
     return session
+
+
+def natural_order(label: str | None) -> list[str | int]:
+    """A key by which ses-2 comes before ses-10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", label or ""))]
+
+
+def sessions_of(root: Path, subject: str, derivatives: list[Path], filters: Filters) -> list[Session]:
+    """All of a subject's sessions that have a scan, whichever a run was asked for."""
+    labels = sorted(labels_in(root / f"sub-{subject}", "ses-"), key=natural_order)
+    sessions = (read_session(root, subject, label, derivatives, Study(filters=filters)) for label in labels)
+    return [session for session in sessions if session.scans]
 
 
 def _is_passed_over(session: Session, filters: Filters) -> bool:

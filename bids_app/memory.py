@@ -1,9 +1,11 @@
 """How much memory a session's largest step takes, going by its headers alone."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from math import prod
 
 from ..interfaces.images import Header
+from ..interfaces.models import TemplateModel
 from ..interfaces.study import Scan
 from ..pipeline.errors import InputError
 
@@ -11,8 +13,8 @@ _BASE_GB = 0.5
 _BYTES_FOR_A_VOXEL = 110
 
 
-def gigabytes_for(scans: list[Scan]) -> float:
-    voxels = [0]
+def gigabytes_for(scans: list[Scan], spaces: Iterable[TemplateModel] = ()) -> float:
+    voxels = [0, *(model.mask.data.size for model in spaces)]
     for scan in scans:
         with suppress(InputError):  # `Conform` will name the cause.
             voxels.append(prod(Header(scan.path).shape))

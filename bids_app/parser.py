@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from ..interfaces import bundled
 from ..pipeline.contrasts import CONTRASTS
 
 _MEGABYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
@@ -14,6 +15,15 @@ _MEGABYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 
 def _path(text: str) -> Path:
     return Path(text).expanduser().resolve()
+
+
+def _path_as_named(text: str) -> Path:
+    """Its name carries entities, which the target of a DataLad link lacks."""
+    return Path(text).expanduser().absolute()
+
+
+def _models(text: str) -> Path:
+    return bundled.FOLDER if text == "bundled" else _path(text)
 
 
 def _derivatives(text: str) -> Path:
@@ -35,6 +45,14 @@ def _task(text: str) -> tuple[tuple[str, ...], str]:
     if len({*sources, target}) <= len(sources):
         raise ArgumentTypeError(f"{text!r} names a contrast twice")
     return tuple(sources), target
+
+
+def _space(text: str) -> tuple[str, int | None]:
+    """A name, and a resolution as fMRIPrep's users write it."""
+    found = re.fullmatch(r"([A-Za-z0-9]+)(?::res-0*([1-9]))?", text)
+    if not found or found[1] == "subject" or (found[2] and found[1] in ("anat", "study")):
+        raise ArgumentTypeError(f"{text!r} is not a space, such as anat, study or MNI152NLin2009aSym:res-2")
+    return "anat" if found[1] in CONTRASTS else found[1], int(found[2]) if found[2] else None
 
 
 def _label(prefix: str) -> Callable[[str], str]:
@@ -98,11 +116,29 @@ def build_parser() -> ArgumentParser:
     )
     add(
         "--segmenter",
-        choices=["auto", "fsl", "builtin"],
+        choices=["auto", "anatomy", "fsl", "builtin"],
         default="auto",
-        help="auto takes FSL FAST where it is installed",
+        help="auto takes the anatomy model, and for Dice scores FSL FAST where that works",
     )
-    add("--models", type=_path, metavar="DIR", help="the models to apply (default: OUT/models)")
+    add("--models", type=_models, metavar="DIR", help="the models to apply (default: OUT/models), or bundled")
+    add(
+        "--output-spaces",
+        nargs="+",
+        action="extend",
+        type=_space,
+        metavar="SPACE",
+        help="anat, study, MNI152NLin2009aSym, or any template in TEMPLATEFLOW_HOME",
+    )
+    add(
+        "--atlas",
+        nargs="+",
+        action="extend",
+        type=_path_as_named,
+        metavar="FILE",
+        help="labels in an output space, for volumes",
+    )
+    add("--longitudinal", action="store_true", help="a template for each subject, and each session's change from it")
+    add("--export", type=_path, metavar="DIR", help="with group: write the study with its gaps filled, as raw BIDS")
     add("--overwrite", action="store_true", help="let train replace a different model of the same name")
     add("--dry-run", action="store_true", help="print the plan and stop")
 
@@ -148,16 +184,40 @@ def build_parser() -> ArgumentParser:
 
 def parse_options(arguments: Sequence[str] | None = None) -> Namespace:
     """The options, with the default that depends on another one filled in."""
-    options = build_parser().parse_args(arguments)
+    parser = build_parser()
+    options = parser.parse_args(arguments)
+    if options.export and options.analysis_level != "group":
+        parser.error("--export belongs to the group level")
     options.work_dir = options.work_dir or options.output_dir / "work"
     return options
+
+
+def names_study(options: Namespace) -> bool:
+    return ("study", None) in (options.output_spaces or ())
+
+
+def _choices(options: Namespace) -> list[str]:
+    """The words of those options that decide a session's results, and hold no path."""
+    spaces = [f"{name}:res-{size}" if size else name for name, size in options.output_spaces or ()]
+    words = ["--output-spaces", *spaces] if spaces else []
+    for name, default in (("deformation", "refine"), ("segmenter", "auto"), ("preset", "default")):
+        words += [f"--{name}", getattr(options, name)] if getattr(options, name) != default else []
+    return words + (["--longitudinal"] if options.longitudinal else [])
+
+
+def shareable_command(options: Namespace, subject: str) -> str:
+    """The command that makes a subject's results, without the options that name files."""
+    words = ["sparsebrain BIDS OUT participant --participant-label", subject, *_choices(options)]
+    return " ".join(words + (["--models bundled"] if options.models == bundled.FOLDER else []))
 
 
 def command_for(level: str, options: Namespace) -> str:
     """The command that runs another level on the same data, ready to paste."""
     words = ["sparsebrain", options.bids_dir, options.output_dir, level]
-    for flag, values in (("--models", [options.models]), ("--bids-filter-file", [options.bids_filter_file])):
-        words += [flag, *values] if all(values) else []
+    words += _choices(options) if level == "participant" else []
+    if options.models:
+        words += ["--models", "bundled" if options.models == bundled.FOLDER else options.models]
+    words += ["--bids-filter-file", options.bids_filter_file] if options.bids_filter_file else []
     words += ["--derivatives", *options.derivatives] if options.derivatives else []
     words += ["--skip-bids-validation"] if options.skip_bids_validation else []
     return shlex.join(map(str, words))

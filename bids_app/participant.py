@@ -4,66 +4,61 @@ import logging
 from argparse import Namespace
 from collections import defaultdict
 from dataclasses import replace
-from io import BytesIO
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from ..interfaces.derivatives import pack
-from ..interfaces.files import json_text, remove_partial_files, sidecar_of
-from ..interfaces.images import write
-from ..interfaces.jobs import Jobs
-from ..interfaces.models import Model, TemplateModel, load_models
-from ..interfaces.naming import template_path
-from ..interfaces.study import Context, Session
-from ..pipeline.contrasts import CONTRASTS
+from ..interfaces import bundled
+from ..interfaces.files import remove_partial_files
+from ..interfaces.jobs import Jobs, Timeline
+from ..interfaces.models import Model, load_models
+from ..interfaces.standard import standard_model
+from ..interfaces.study import MNI_SPACE, STUDY_SPACE, Context, Session
 from ..pipeline.errors import require
 from ..workflows.participant import init_session_wf
 from ..workflows.wiring import Workflow
 from . import train
+from .atlases import load_atlases
 from .choice import Models
 from .config import load_settings
-from .currency import Currency
+from .currency import TIMELINE, Currency
 from .dataset import methods_text
 from .launch import choose_context, launched
-from .layout import Study, describe, find_study, report_faults
+from .layout import Study, describe, find_study, report_faults, sessions_of
 from .memory import gigabytes_for, too_large
 from .ownership import delete_own, deliver, write_own
-from .parser import command_for
+from .parser import command_for, names_study
+from .plan import automatic_tasks
 from .progress import Progress
 from .records import Record, load_records, record_paths
 from .reports.subject import report_name, subject_report
 from .runner import Outcome, Runner
+from .spaces import asked_templates, default_templates, publish_template, stored_model
+from .timelines import built_timeline
 from .visit import Visit
 from .withdrawal import has_left, withdraw, withdraw_absent
 from .workspace import locked
 
 log = logging.getLogger("sparsebrain")
 
+_NO_MODEL_ADVICE = "run the train level first, or give --models bundled"
+_SEGMENTERS = {"anatomy": "the anatomy model", "builtin": "the built-in segmenter", "fsl": "FSL FAST"}
+
 
 def _summary(jobs: Jobs) -> str:
-    steps = []
+    steps = ["anatomy"]
     for task in jobs.syntheses:
         steps.append(f"synthesize {task} and score it" if jobs.session.has(task.target) else f"synthesize {task}")
+    if jobs.timeline:
+        steps.append(f"register to the template of its subject's {len(jobs.timeline.sessions)} sessions")
     if jobs.template:
         steps.append(f"register {'synthetic ' if jobs.stand_in else ''}{jobs.template.contrast} ({jobs.method})")
-    return f"{jobs.session.name}: {'; '.join(steps) or 'skipped, as no model applies to its contrasts'}"
+    steps += [f"register to {model.space.name}" for model in jobs.standards]
+    return f"{jobs.session.name}: {'; '.join(steps)}"
 
 
-def _publish_template(model: TemplateModel, out: Path) -> bool:
-    sidecar = {
-        "Description": f"The mean of {model.scans} subjects, each scaled to a mean of 1 in the brain.",
-        "SkullStripped": True,
-        "SpatialReference": "orig",
-        "TemplateHash": model.hash,
-    }
-    for other in (template_path(replace(model.space, contrast=c)) for c in CONTRASTS if c != model.contrast):
-        delete_own(out, other.as_posix())
-        delete_own(out, sidecar_of(other).as_posix())
-    path, packed = template_path(model.space), BytesIO()
-    with TemporaryDirectory() as scratch, write(Path(scratch) / "template.nii", model.template).open("rb") as file:
-        pack(file, packed, path)
-    files = {path: packed.getvalue(), sidecar_of(path): json_text(sidecar).encode()}
-    return all(deliver(out, name.as_posix(), content) for name, content in files.items())
+def _timeline(subject: str, study: Study, options: Namespace) -> Timeline | None:
+    if not options.longitudinal:
+        return None
+    sessions = sessions_of(options.bids_dir, subject, options.derivatives or [], study.filters)
+    return Timeline(tuple(sessions)) if len(sessions) > 1 else None
 
 
 class _Level:
@@ -88,15 +83,30 @@ class _Level:
 
     def _workflow(self, visit: Visit, threads: int) -> Workflow | None:
         session = visit.jobs.session
-        needed = gigabytes_for([session.scans[contrast] for contrast in visit.jobs.contrasts])
+        needed = gigabytes_for(list(session.scans.values()), visit.jobs.spaces)
         if needed > self.options.mem and self.runner.is_local:
             log.error("Failed: %s", error := too_large(session.name, needed, self.options.mem))
-            visit.fail([error])
+            visit.fail([error], visit.due)
             return None
         workflow = init_session_wf(visit.jobs, replace(self.context, threads=threads))
         workflow.keep(visit.due)
         workflow.reserve(needed)
         return workflow
+
+    def _build_subject_template(self, visits: list[Visit]) -> None:
+        """Where a due part rests on it. Those that cannot be reached through it fail."""
+        resting = {visit: [part for part in visit.due if TIMELINE in visit.origins[part].inputs] for visit in visits}
+        if not any(resting.values()):
+            return
+        jobs = next(visit for visit, parts in resting.items() if parts).jobs.only(
+            self.asked, self.context.segmentation.priors
+        )
+        timeline, errors = built_timeline(jobs, self.context, self.runner)
+        for visit, parts in resting.items():
+            if timeline and parts:
+                visit.jobs = replace(visit.jobs, timeline=timeline)
+                parts = [model.space.part for model in jobs.spaces if model.space.name not in timeline.onward]
+            visit.fail(errors, [part for part in parts if part in visit.due])
 
     def _make(self, visits: list[Visit]) -> None:
         threads = self.runner.threads(max(sum(bool(visit.due) for visit in visits), 1))
@@ -116,20 +126,27 @@ class _Level:
             self.runner.run([workflow for _, workflow in work.values()], ended)
         for visit, workflow in work.values():
             if not visit.record.errors:
-                self.runner.tidy(workflow)
+                self.runner.tidy(workflow.name)
 
     def run_batch(self, subjects: dict[str, list[Session]]) -> None:
         visits = []
         for subject, sessions in subjects.items():
             records = {record.session: record for record in load_records(self.out, subject)}
-            own = [Visit(session, records.pop(session.label, None), self.models, self.context) for session in sessions]
+            timeline = _timeline(subject, self.study, self.options)
+            own = [
+                Visit(s, records.pop(s.label, None), self.models, self.context, timeline if s.label else None)
+                for s in sessions
+            ]
             withdraw([record for record in records.values() if has_left(record, self.options)], self.options)
             changes = [visit.settle(self.asked, self.currency, self.study) for visit in own]
             if any(changes):
                 delete_own(self.out, report_name(subject))
                 remove_partial_files(self.out / f"sub-{subject}")
+            self._build_subject_template(own)
             visits += own
         self._make(visits)
+        for subject in {visit.record.subject for visit in visits if visit.jobs.timeline and visit.jobs.timeline.model}:
+            self.runner.tidy(f"sub-{subject}")
         self.made += sum(bool(visit.due) and not visit.record.errors for visit in visits)
         self.failed += [visit.record.name for visit in visits if visit.record.errors]
         for subject in subjects:
@@ -161,47 +178,75 @@ def _conclude(level: _Level, options: Namespace) -> list[str]:
     return failed
 
 
-def run(options: Namespace) -> bool:
-    """Whether every session succeeded."""
+def _stored_models(options: Namespace, study: Study) -> tuple[list[Model], bool]:
+    """They are trained first if there are none. Also gives whether that training went well."""
     folder = options.models or options.output_dir / "models"
-    trained = True
-    settings = load_settings(options.preset, options.config)
-    study = find_study(options)
     stored = load_models(folder)
     may_train = not (options.participant_label or options.models)
-    require(stored or may_train, f"{folder}: holds no model; run the train level first")
-    if may_train and (not stored or train.unfinished_note(options).exists()):
+    asks_for_one = options.synthesize or options.register or names_study(options)
+    can_do_without = (options.output_spaces and not asks_for_one) or folder == bundled.FOLDER
+    require(stored or may_train or can_do_without, f"{folder}: holds no model; {_NO_MODEL_ADVICE}")
+    has_work = not can_do_without or automatic_tasks(study.sessions)
+    if may_train and has_work and (not stored or train.unfinished_note(options).exists()):
         log.info("The models are not trained yet, so training comes first")
-        trained, stored = train.run(options), load_models(folder)
-        if not stored:
-            return trained
+        trained = train.run(options)
+        return load_models(folder), trained
+    return stored, True
+
+
+def _print_plan(study: Study, models: Models, asked: list[Model], priors: bool) -> None:
+    timelines = [_timeline(session.subject, study, models.options) for session in study.sessions]
+    planned = (
+        models.jobs(s, (), timeline).only(asked, priors) for s, timeline in zip(study.sessions, timelines, strict=True)
+    )
+    print(*describe(study), "Sessions:", *(f"  {_summary(jobs)}" for jobs in planned), sep="\n")
+
+
+def _apply(level: _Level) -> None:
+    subjects: dict[str, list[Session]] = defaultdict(list)
+    for session in level.study.sessions:
+        subjects[session.subject].append(session)
+    with level.progress:
+        for batch in level.runner.batches(list(subjects)):
+            with locked(level.options, [f"sub-{subject}" for subject in batch]):
+                level.run_batch({subject: subjects[subject] for subject in batch})
+
+
+def run(options: Namespace) -> bool:
+    """Whether every session succeeded."""
+    settings, out = load_settings(options.preset, options.config), options.output_dir
+    study, priors = find_study(options), settings.segmentation.priors
+    templates = asked_templates(options)
+    possible = [name for name, _ in options.output_spaces or ()] or [STUDY_SPACE, MNI_SPACE]
+    load_atlases(options.atlas, possible)  # So that a wrong one is refused before any training.
+    stored, trained = _stored_models(options, study)
+    if not stored and (not trained or (options.dry_run and not options.models and not options.output_spaces)):
+        return trained
     models = Models(stored, options)
     asked = models.asked_for() if trained else stored
     context = choose_context(options, settings)
-    if settings.segmentation.priors:
-        require(models.template, "segmentation.priors needs a template; train one with --register")
+    require(models.template or not priors, "segmentation.priors needs a template; train one with --register")
+    own = [models.template] if models.template and (priors or any(one is models.template for one in asked)) else []
+    if not options.output_spaces:
+        templates = default_templates(options, any(not model.template.is_slice for model in own))
+    atlases = load_atlases(options.atlas, [model.space.name for model in own] + [one.space.name for one in templates])
     if options.dry_run:
-        planned = (models.jobs(session).only(asked, settings.segmentation.priors) for session in study.sessions)
-        summaries = (f"  {_summary(jobs)}" for jobs in planned)
-        print(*describe(study), "Sessions:", *summaries, sep="\n")
+        models.standards = tuple(standard_model(template, settings.registration) for template in templates)
+        _print_plan(study, models, asked, priors)
         return report_faults(study.faults)
 
-    subjects: dict[str, list[Session]] = defaultdict(list)
-    for session in study.sessions:
-        subjects[session.subject].append(session)
     with launched(options, settings, context) as runner:
-        log.info("Segmenting with %s", "FSL FAST" if context.segmenter == "fsl" else "the built-in segmenter")
+        maker, judge = _SEGMENTERS[context.segmenter], _SEGMENTERS[context.judge]
+        log.info("Tissue maps come from %s, and Dice scores from %s", maker, judge)
         for name in sorted(models.borrowed):
             log.info("%s comes from another study, so every subject here is unseen", name)
-        registers = models.template and (settings.segmentation.priors or any(m is models.template for m in asked))
-        if models.template and registers and not _publish_template(models.template, options.output_dir):
+        models.standards = tuple(stored_model(template, settings.registration, options) for template in templates)
+        published = [publish_template(model, out) for model in (*own, *models.standards)]
+        if not all([*published, *(atlas.publish(out) for atlas in atlases)]):
             return False
         if not (options.participant_label or options.session_label or options.bids_filter_file):
             _withdraw_absent_subjects(study, options)
         level = _Level(study, models, asked, context, runner)
-        with level.progress:
-            for batch in runner.batches(list(subjects)):
-                with locked(options, [f"sub-{subject}" for subject in batch]):
-                    level.run_batch({subject: subjects[subject] for subject in batch})
+        _apply(level)
         is_whole = report_faults(study.faults)
         return not _conclude(level, options) and trained and is_whole and level.reports_are_whole

@@ -12,6 +12,7 @@ from ..interfaces.template import FEWEST_SUBJECTS
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
 from .config import Settings
+from .parser import names_study
 
 _FEWEST_TO_VALIDATE, _MOST_VALIDATION = 4, 10
 
@@ -121,7 +122,8 @@ def _plan_task(task: Task, sessions: list[Session], options: Namespace, few_pair
             uses += singles
     for role, wanted in (("sources", " and ".join(task.sources)), ("targets", task.target)):
         given = any(use.role in (role, "pairs") for use in uses)
-        require(given, f"{task}: no training subject is left to give {wanted}")
+        advice = "add sessions that have it, or apply another study's model with participant --models"
+        require(given, f"{task}: no training subject is left to give {wanted}; {advice}")
     return ModelPlan(task, _with_validation(uses, options.random_seed), held_out)
 
 
@@ -142,7 +144,8 @@ def plan_training(sessions: list[Session], options: Namespace, settings: Setting
     asked = [Task(*task) for task in dict.fromkeys(options.synthesize or ())]
     tasks = automatic_tasks(sessions) if automatic else asked
     plans = [_plan_task(task, sessions, options, settings.synthesis.few_pairs) for task in tasks]
-    contrasts = ["T1w", "T2w"] if automatic else [options.register] if options.register else []
+    wants_template = names_study(options) if options.output_spaces else automatic
+    contrasts = [options.register] if options.register else ["T1w", "T2w"] if wants_template else []
     templates = [
         _plan_template(contrast, sessions, options, plans, settings.registration.template_subjects)
         for contrast in contrasts
@@ -152,6 +155,6 @@ def plan_training(sessions: list[Session], options: Namespace, settings: Setting
     require(
         plans or templates,
         "nothing to train: no missing contrast has paired sessions to learn from, and too few subjects have T1w or T2w "
-        "for a template. Ask for a task with --synthesize",
+        "for a template. Ask for a task with --synthesize, or run participant with --models bundled",
     )
     return plans + templates[:1]

@@ -53,7 +53,10 @@ class Origin:
 
 @dataclass
 class Derivative:
-    """The files, scores and warnings of one `Part`, which stay and go together. A failed one has only errors."""
+    """The files, scores and warnings of one `Part`, which stay and go together. A failed one has only errors.
+
+    A real scan also has what `Segment` ``measured``.
+    """
 
     part: Part
     origin: Origin = field(default_factory=Origin)
@@ -62,6 +65,7 @@ class Derivative:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
+    measured: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -69,9 +73,8 @@ class Derivative:
         rest = {name: value for name, value in content.items() if name not in ("part", "origin", "files")}
         return cls(Part(*content["part"]), Origin(**content["origin"]), files, **rest)
 
-    @property
-    def figure(self) -> str | None:
-        return next((name for name in self.files if name.endswith(".jpg")), None)
+    def file_ending(self, ending: str) -> str | None:
+        return next((name for name in self.files if name.endswith(ending)), None)
 
     def edited(self, output_dir: Path) -> list[Path]:
         """Those of its files that someone has changed."""
@@ -91,7 +94,8 @@ class Record:
     """One session's derivatives.
 
     ``filters`` and ``mask_folders`` say how its scans were chosen, so that `group` can choose them again.
-    ``digests`` gives each input's digest by its `file_stamp`. ``outdated`` is filled by `group`, and never stored.
+    ``digests`` gives each input's digest by its `file_stamp`. ``command`` is that of the last run that made
+    anything. ``outdated`` is filled by `group`, and never stored.
     """
 
     subject: str
@@ -100,6 +104,7 @@ class Record:
     filters: dict[str, dict[str, Any]] = field(default_factory=dict)
     mask_folders: list[str] = field(default_factory=list)
     digests: dict[str, list[str]] = field(default_factory=dict)
+    command: str = ""
     outdated: dict[Part, str] = field(default_factory=dict)
 
     @classmethod
@@ -118,6 +123,20 @@ class Record:
     @property
     def name(self) -> str:
         return Session(self.subject, self.session, {}).name
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The columns with which its rows begin."""
+        return {
+            "participant_id": f"sub-{self.subject}",
+            "session_id": f"ses-{self.session}" if self.session else None,
+            "status": "failed" if self.errors else "flagged" if self.warnings else "ok",
+        }
+
+    @property
+    def volumes(self) -> dict[str, dict[str, float | None]]:
+        """Of each scan, by its contrast."""
+        return {one.part.name: one.measured["Volumes"] for one in self.derivatives if one.measured}
 
     def ordered(self) -> list[Derivative]:
         return sorted(self.derivatives, key=lambda one: (ROLES.index(one.part.role), one.part.name))

@@ -113,12 +113,12 @@ class Runner:
         size = min(4 * self.options.nprocs, _LARGEST_BATCH) if self.is_local else _LARGEST_BATCH
         return (subjects[first : first + size] for first in range(0, len(subjects), size))
 
-    def tidy(self, workflow: Workflow) -> None:
-        """Delete finished work, but for the prepared scans. A folder of the user's choice keeps it all."""
+    def tidy(self, name: str) -> None:
+        """Delete a workflow's finished work, but for the prepared scans. A folder of the user's choice keeps it all."""
         if self.options.work_dir != self.options.output_dir / "work":
             return
         with TemporaryDirectory(dir=self.folder) as trash:  # Moved first, so that a kill leaves no step half deleted.
-            for step in list((self.folder / PARENT / workflow.name).iterdir()):
+            for step in list((self.folder / PARENT / name).glob("*")):
                 if not step.name.startswith(SHARED_STEPS):
                     step.rename(Path(trash) / step.name)
 

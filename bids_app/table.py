@@ -18,6 +18,10 @@ HEADLINES = {"synthesis": "psnr", "registration": "correlation_after"}
 _OUTLYING, _FEWEST_FOR_OUTLIERS = 3.5, 5
 
 
+def tsv_text(table: pd.DataFrame) -> str:
+    return table.to_csv(sep="\t", na_rep="n/a", index=False, float_format="%.6g", lineterminator="\n")
+
+
 def metrics_table(records: Iterable[Record], missing: Iterable[str] = ()) -> pd.DataFrame:
     """A row for each thing scored, and one for each session or ``missing`` subject with no score.
 
@@ -25,12 +29,7 @@ def metrics_table(records: Iterable[Record], missing: Iterable[str] = ()) -> pd.
     """
     rows: list[dict[str, Any]] = [{"participant_id": f"sub-{subject}", "status": "missing"} for subject in missing]
     for record in records:
-        session = {
-            "participant_id": f"sub-{record.subject}",
-            "session_id": f"ses-{record.session}" if record.session else None,
-            "status": "failed" if record.errors else "flagged" if record.warnings else "ok",
-            "notes": " ".join("; ".join(record.errors + record.warnings).split()) or None,
-        }
+        session = record.identity | {"notes": " ".join("; ".join(record.errors + record.warnings).split()) or None}
         if record.derivatives or not record.outdated:
             rows += [session | scores for scores in record.scores or [{}]]
         if record.outdated:

@@ -15,8 +15,8 @@ from ..interfaces.derivatives import PublishModel
 from ..interfaces.files import digest, file_digest, file_stamp, read_json, remove_partial_files
 from ..interfaces.images import Header
 from ..interfaces.models import MODEL_FILE, Model
-from ..interfaces.preprocess import Coregister, CorrectBias, ExtractBrain, LocateBrain
-from ..interfaces.study import Context, Part, PreparedScan, Scan
+from ..interfaces.preprocess import Coregister, LocateBrain
+from ..interfaces.study import Context, Part, PreparedScan
 from ..interfaces.template import FEWEST_SUBJECTS
 from ..pipeline.errors import InputError, require
 from ..workflows.preprocess import init_preparation_wf
@@ -28,8 +28,10 @@ from .layout import describe, find_study, report_faults
 from .memory import gigabytes_for, too_large
 from .parser import command_for
 from .plan import ModelPlan, Use, plan_training
+from .prepared import prepared_scan
 from .progress import Progress
 from .runner import Outcome, Runner
+from .spaces import asked_templates
 from .workspace import locked
 
 log = logging.getLogger("sparsebrain")
@@ -47,9 +49,14 @@ def _digest(path: Path | None) -> str | None:
     return _content(path, file_stamp(path)) if path else None
 
 
+def _resting_on(use: Use) -> list[str]:
+    """Its own contrasts, and the one that gives their mask."""
+    return list(dict.fromkeys([*use.contrasts, use.session.reference]))
+
+
 def _recipe(plan: ModelPlan, settings: Settings, seed: int) -> str:
     """Equal recipes make equal models, wherever the data lies."""
-    scans = [(use, use.session.scans[contrast]) for use in plan.uses for contrast in use.contrasts]
+    scans = [(use, use.session.scans[contrast]) for use in plan.uses for contrast in _resting_on(use)]
     data: list[Any] = [(u.role, u.split, scan.path.name, _digest(scan.path), _digest(scan.mask)) for u, scan in scans]
     data += [_digest(scan.lesion) for _, scan in scans if scan.lesion and not plan.task]
     sections: list[Any] = [settings.synthesis] if plan.task else [settings.registration, settings.prediction]
@@ -88,18 +95,20 @@ def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
             progress.advance(f"{name.replace('__', '+')}: {'FAILED' if outcome.errors else 'prepared'}")
 
         for batch in runner.batches(sorted(uses)):
-            workflows = [_preparation(same, runner) for subject in batch for same in uses[subject].values()]
+            sessions = [same for subject in batch for same in uses[subject].values()]
+            workflows = [_preparation(same, runner, runner.threads(len(sessions))) for same in sessions]
             with locked(runner.options, [f"sub-{subject}" for subject in batch]):
                 outcomes |= runner.run(workflows, ended)
     return outcomes
 
 
-def _preparation(uses: list[Use], runner: Runner) -> Workflow:
+def _preparation(uses: list[Use], runner: Runner, threads: int) -> Workflow:
     """Of one session. Too little memory is no reason to train on fewer subjects, so it stops the run."""
     session, granted = uses[0].session, runner.options.mem
-    needed = gigabytes_for([session.scans[contrast] for use in uses for contrast in use.contrasts])
+    contrasts = {contrast for use in uses for contrast in _resting_on(use)}
+    needed = gigabytes_for([session.scans[contrast] for contrast in contrasts])
     require(needed <= granted or not runner.is_local, too_large(session.name, needed, granted))
-    workflow = init_preparation_wf(session, (use.contrasts for use in uses))
+    workflow = init_preparation_wf(session, (use.contrasts for use in uses), threads)
     workflow.reserve(needed)
     return workflow
 
@@ -117,19 +126,15 @@ class _Ready:
         return self.scans[self.use.contrasts[0]]
 
 
-def _prepared_scan(raw: Scan, outcome: Outcome) -> PreparedScan:
-    part = Part("input", raw.contrast)
-    found, corrected, brain = (outcome.outputs(step, part) for step in (LocateBrain, CorrectBias, ExtractBrain))
-    files = corrected["out_file"], brain["mask_file"], brain["region_file"]
-    return PreparedScan(raw, *files, found["pose"], found["stripped"])
-
-
 def _ready(use: Use, outcome: Outcome) -> _Ready | None:
     first, *others = use.contrasts
     alignments = [Part("alignment", f"{contrast}:{first}") for contrast in others]
-    if not outcome.is_done(Part("input", first), *alignments):
+    inputs = [Part("input", contrast) for contrast in use.contrasts]
+    if not outcome.is_done(*inputs, *alignments):
         return None
-    scans = {contrast: _prepared_scan(use.session.scans[contrast], outcome) for contrast in use.contrasts}
+    if any(outcome.outputs(LocateBrain, part)["is_misnamed"] for part in inputs):
+        return None
+    scans = {contrast: prepared_scan(use.session.scans[contrast], outcome) for contrast in use.contrasts}
     return _Ready(use, scans, [outcome.outputs(Coregister, part) for part in alignments])
 
 
@@ -226,7 +231,7 @@ def _train(
             for warning in outcome.gathered("warnings"):
                 log.warning("Warning: %s", warning)
             log.info("Wrote %s", outcome.outputs(PublishModel)["model_file"])
-            runner.tidy(workflow)
+            runner.tidy(workflow.name)
             shutil.rmtree(folders[name], ignore_errors=True)
     return all(workflows.values()) and not any(outcome.errors for outcome in (*outcomes.values(), *trained.values()))
 
@@ -236,6 +241,7 @@ def run(options: Namespace) -> bool:
     require(not options.models, "train always writes into OUT/models; --models is for participant and group")
     settings = load_settings(options.preset, options.config)
     study = find_study(options)
+    asked_templates(options)  # A missing one is refused before the training, not after it.
     plans = plan_training(study.sessions, options, settings)
     context = choose_context(options, settings)
     if options.dry_run:

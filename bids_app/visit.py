@@ -5,16 +5,20 @@ from argparse import Namespace
 from dataclasses import asdict, replace
 from os.path import relpath
 from pathlib import Path
+from typing import Any
 
 from ..interfaces.files import digest, file_digest
+from ..interfaces.jobs import Timeline
 from ..interfaces.models import Model
-from ..interfaces.study import Context, Part, Session
+from ..interfaces.segmentation import Segment
+from ..interfaces.study import STUDY_SPACE, Context, Part, Session
 from .choice import Models
-from .currency import Currency, Inputs
+from .currency import TIMELINE, Currency, Inputs
 from .dataset import shareable
 from .layout import Study
 from .migration import is_placeholder
 from .ownership import discard, not_ours
+from .parser import shareable_command
 from .records import Derivative, Origin, Record, Written
 from .runner import Outcome
 from .workspace import code_digest
@@ -25,28 +29,36 @@ log = logging.getLogger("sparsebrain")
 class Visit:
     """``origins`` says what each part would be made from now. Its inputs are read before any work starts."""
 
-    def __init__(self, session: Session, record: Record | None, models: Models, context: Context) -> None:
+    def __init__(
+        self, session: Session, record: Record | None, models: Models, context: Context, timeline: Timeline | None
+    ) -> None:
         self.record = record or Record(session.subject, session.label)
         self.is_new = record is None
         self.context, self.options = context, models.options
         self.inputs = Inputs(session, self.record.digests)
-        self.jobs = models.jobs(session, [digest for _, digest in self.inputs.digests.values()])
+        self.jobs = models.jobs(session, [digest for _, digest in self.inputs.digests.values()], timeline)
+        if timeline:
+            self.inputs.add_timeline(timeline.sessions, self.record.digests)
         self.parts = self.jobs.parts(context.segmentation.priors)
         self.origins = {part: self._origin(part, models.elsewhere) for part in self.parts}
         self.due: list[Part] = []
 
     def _origin(self, part: Part, elsewhere: bool) -> Origin:
         context, (contrasts, models) = self.context, self.parts[part]
-        is_registered = part.role == "registration"
-        if context.segmentation.priors:  # Every tissue map then rests on the registration.
-            for other, (its_contrasts, its_models) in self.parts.items():
-                if other.role == "registration":
-                    contrasts, models, is_registered = contrasts | its_contrasts, models + its_models, True
-        splits = [self.jobs.splits[model.name] for model in models]
-        method = is_registered and self.jobs.method
-        recipe = digest(code_digest(), context.segmenter, asdict(context.segmentation), method, splits)
+        is_registered, study = part.role == "registration", self.jobs.template
+        if context.segmentation.priors and study:  # Every tissue map then rests on that registration.
+            its_contrasts, its_models = self.parts[study.space.part]
+            contrasts, models, is_registered = contrasts | its_contrasts, models + its_models, True
+        inputs = self.inputs.about(contrasts, with_lesions=part.role != "alignment")
+        choices: list[Any] = [context.segmenter, context.judge, asdict(context.segmentation)]
+        choices += [self.jobs.splits.get(model.name) for model in models]
+        if any(model is study for model in models) and is_registered:
+            choices.append(self.jobs.method)
+        if self.jobs.timeline and is_registered:
+            inputs[TIMELINE] = self.inputs.facts[TIMELINE]
+            choices.append(asdict(context.registration))
         hashes = {model.name: model.hash for model in models}
-        return Origin(self.inputs.about(contrasts, is_registered), hashes, elsewhere, recipe)
+        return Origin(inputs, hashes, elsewhere, digest(code_digest(), choices))
 
     def settle(self, asked: list[Model], currency: Currency, study: Study) -> bool:
         """Find what is due, and delete what is superseded. Returns whether the session's results change."""
@@ -60,6 +72,7 @@ class Visit:
                 holds = derivative.origin == planned and not derivative.errors
             else:  # What came from other models stays while it is current, unless it is only a step towards them.
                 is_orphan = not planned and not derivative.origin.elsewhere and not self.options.models
+                is_orphan &= part.role != "registration" or part.name == STUDY_SPACE  # Others need no model.
                 holds = not is_orphan and not is_placeholder(part)
             (kept if holds and not currency.objection(derivative, self.inputs) else gone).append(derivative)
         discard(gone, out)
@@ -67,14 +80,19 @@ class Visit:
             log.warning("Warning: %s", not_ours(path.relative_to(out).as_posix()))
         self.due = [part for part in wanted if part not in {derivative.part for derivative in kept}]
         folders = [relpath(folder, self.options.bids_dir) for folder in self.options.derivatives or ()]
-        record = Record(self.record.subject, self.record.session, kept, study.filters, folders, self.inputs.digests)
+        command = shareable_command(self.options, self.record.subject) if self.due else self.record.command
+        subject, session = self.record.subject, self.record.session
+        record = Record(subject, session, kept, study.filters, folders, self.inputs.digests, command)
         if self.is_new or record != self.record:
             record.save(out)
         self.record = record
         return bool(self.is_new or gone or self.due)
 
-    def fail(self, errors: list[str]) -> None:
-        self.record.derivatives += [Derivative(part, self.origins[part], errors=errors) for part in self.due]
+    def fail(self, errors: list[str], parts: list[Part]) -> None:
+        """Put these due parts on record as failed."""
+        errors = _shareable(errors, self.options)
+        self.record.derivatives += [Derivative(part, self.origins[part], errors=errors) for part in parts]
+        self.due = [part for part in self.due if part not in parts]
         self.record.save(self.context.output_dir)
 
     def _derivative(self, part: Part, outcome: Outcome, methods: list[str]) -> Derivative:
@@ -91,7 +109,9 @@ class Visit:
             log.error("Failed: %s", "\n".join(errors := [not_ours(name) for name in taken]))
             return replace(failure, errors=errors)
         files = {name: Written.of(Path(file["staged"]), file["digest"]) for name, file in names.items()}
-        return replace(failure, files=files, scores=outcome.gathered("scores", part), methods=methods)
+        measured = outcome.outputs(Segment, part).get("measured") if part.role == "input" else None
+        scores = outcome.gathered("scores", part)
+        return replace(failure, files=files, scores=scores, methods=methods, measured=dict(measured or {}))
 
     def commit(self, outcome: Outcome, methods: dict[Part | None, list[str]]) -> None:
         """The record goes first. After a kill its files are missing, and none of ours is ever unaccounted for."""

@@ -21,9 +21,10 @@ PARENT = "sparsebrain"
 
 @cache
 def code_digest() -> str:
-    """Changes with any of sparsebrain's code, so that nothing cached by other code is reused."""
+    """Changes with any of sparsebrain's code or bundled models, so that nothing cached by other code is reused."""
     folders = (Path(package.__path__[0]) for package in (interfaces, pipeline, workflows))
-    return digest([file_digest(path) for folder in folders for path in sorted(folder.rglob("*.py"))])
+    paths = [path for folder in folders for name in ("*.py", "model.json") for path in sorted(folder.rglob(name))]
+    return digest([file_digest(path) for path in paths])
 
 
 def work_folder(options: Namespace) -> Path:

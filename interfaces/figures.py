@@ -1,19 +1,35 @@
 """The pictures in a subject's report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from nipype.interfaces.base import File
 
+from ..pipeline.anatomy.structures import INDEX, NUMBERS
 from ..pipeline.lddmm.template import brain_of
+from ..pipeline.volume import Volume
 from .base import Step, StepInputSpec, StepOutputSpec, needed_file
 from .images import read, read_field, read_mask
 from .models import TemplateModel
-from .mosaic import BLUE, DIVERGING, HEAT, RED, YELLOW, Colour, Panel, anatomical, draw
+from .mosaic import BLUE, DIVERGING, HEAT, RED, YELLOW, Colour, Panel, anatomical, draw, draw_flicker
 
-_FIGURE = "figure.jpg"
 _GRID_MM = 10
+_OUTLINED = [
+    (NUMBERS[INDEX[name]], colour)
+    for name, colour in {
+        "lateral_ventricle": (190, 110, 255),
+        "cerebellar_cortex": (255, 160, 60),
+        "brain_stem": (160, 190, 210),
+        "thalamus": (40, 200, 80),
+        "caudate": (120, 220, 255),
+        "putamen": (255, 80, 200),
+        "pallidum": (70, 100, 255),
+        "hippocampus": YELLOW,
+        "amygdala": (90, 255, 230),
+    }.items()
+]
 
 
 def _tissue_outlines(path: str) -> list[tuple[np.ndarray, Colour]]:
@@ -25,6 +41,14 @@ def _tissue_outlines(path: str) -> list[tuple[np.ndarray, Colour]]:
 
 class _FigureOutputSpec(StepOutputSpec):
     out_file = File(desc="a JPEG picture")
+    flicker_file = File(desc="two mosaics in one JPEG picture")
+
+
+def _drawn(folder: Path, panels: list[Panel], pair: Sequence[Panel], brain: Volume) -> dict[str, Any]:
+    return {
+        "out_file": draw(folder / "figure.jpg", panels, brain),
+        "flicker_file": draw_flicker(folder / "flicker.jpg", pair[0], pair[1], brain),
+    }
 
 
 class _ScanInputSpec(StepInputSpec):
@@ -35,11 +59,12 @@ class _ScanInputSpec(StepInputSpec):
 
 class _DrawScanInputSpec(_ScanInputSpec):
     raw_file = needed_file("the scan before bias correction")
-    novelty_file = needed_file("from CheckInput")
+    structures_file = File(exists=True, desc="from Segment")
+    novelty_file = File(exists=True, desc="from CheckInput")
 
 
 class DrawScan(Step):
-    """A scan before and after correction, with its mask, its tissues and its novelty."""
+    """A scan before and after correction, with its mask, its tissues, its structures and its novelty."""
 
     input_spec, output_spec = _DrawScanInputSpec, _FigureOutputSpec
 
@@ -50,9 +75,14 @@ class DrawScan(Step):
             anatomical("as acquired", read(self.inputs.raw_file).data, brain),
             anatomical("corrected, with mask", image.data, brain, [(brain, RED)]),
             anatomical("tissues", image.data, brain, _tissue_outlines(self.inputs.labels)),
-            Panel("novelty, 0 to 8", read(self.inputs.novelty_file).data, (0, 8), HEAT),
         ]
-        return {"out_file": draw(folder / _FIGURE, panels, image.holding(brain))}
+        if self.inputs.structures_file:
+            labels = read(self.inputs.structures_file).data
+            outlines = [((labels == left) | (labels == right), colour) for (left, right), colour in _OUTLINED]
+            panels.append(anatomical("structures", image.data, brain, outlines))
+        if self.inputs.novelty_file:
+            panels.append(Panel("novelty, 0 to 8", read(self.inputs.novelty_file).data, (0, 8), HEAT))
+        return _drawn(folder, panels, panels[1:3], image.holding(brain))
 
 
 class _DrawAlignmentInputSpec(_ScanInputSpec):
@@ -74,7 +104,7 @@ class DrawAlignment(Step):
             for note, lines in (("", []), (", outlines of fixed", outlines))
             for name, data in (("fixed", fixed.data), ("aligned", aligned))
         ]
-        return {"out_file": draw(folder / _FIGURE, panels, fixed.holding(brain))}
+        return _drawn(folder, panels, panels[:2], fixed.holding(brain))
 
 
 class _DrawSynthesisInputSpec(_ScanInputSpec):
@@ -100,7 +130,7 @@ class DrawSynthesis(Step):
                 Panel("error, 0 to 0.6 of the mean", abs(made - real[0]) * brain, (0, 0.6), HEAT),
             ]
         panels.append(Panel("synthetic tissues", made, window, outlines=_tissue_outlines(self.inputs.labels)))
-        return {"out_file": draw(folder / _FIGURE, panels, source.holding(brain))}
+        return _drawn(folder, panels, panels[1:3] if real else panels[:2], source.holding(brain))
 
 
 class _DrawRegistrationInputSpec(StepInputSpec):
@@ -117,16 +147,17 @@ class DrawRegistration(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         model = TemplateModel.load(self.inputs.model_file)
-        field = read_field(self.inputs.to_template)
+        field = model.part_of(read_field(self.inputs.to_template))
         template = model.template
-        warped = read(self.inputs.warped_file).data
+        warped = model.part_of(read(self.inputs.warped_file)).data
         brain, tissues = brain_of(template), model.tissues
         cells = np.sin((field.positions() + field.data) * (np.pi / _GRID_MM) + 0.5) > 0
-        expansion = np.log2(read(self.inputs.jacobian_file).data.clip(1e-3)) * brain
+        expansion = np.log2(model.part_of(read(self.inputs.jacobian_file)).data.clip(1e-3)) * brain
         panels = [
             anatomical("template", template.data, brain),
             anatomical("warped, template's outlines", warped, brain, [(brain, RED), (tissues[1] > 0.5, BLUE)]),
             anatomical("the subject's 10 mm grid", warped, brain, [(cell, YELLOW) for cell in cells]),
             Panel("Jacobian, 1/3 (blue) to 3 (red)", expansion, (-np.log2(3), np.log2(3)), DIVERGING),
         ]
-        return {"out_file": draw(folder / _FIGURE, panels, template.holding(brain))}
+        pair = anatomical("subject", warped * brain, brain), panels[0]
+        return _drawn(folder, panels, pair, template.holding(brain))

@@ -126,6 +126,17 @@ def read_brain(image: FilePath, mask: FilePath) -> tuple[Volume, np.ndarray]:
     return volume.holding(volume.data / np.float32(volume.data[brain].mean(dtype=float))), brain
 
 
+def read_lesion(path: FilePath, image: Volume, brain: np.ndarray, least: float = 0.5) -> np.ndarray:
+    """The voxels of an image that a lesion mask, on any grid, fills by at ``least`` this share."""
+    marks = read(path)
+    marked = np.nan_to_num(marks.data) > 0.5
+    shares = marks.holding(marked.astype(np.float32)).onto(image).data
+    require(
+        shares[brain].any() or not marked.any(), f"{path}: the lesion lies outside the brain; is it in another space?"
+    )
+    return shares >= least
+
+
 def read_field(path: FilePath) -> Volume:
     """Undo `write_field`."""
     field = read(path, channels=True)
@@ -135,8 +146,10 @@ def read_field(path: FilePath) -> Volume:
     return field.holding(vectors)
 
 
-def _save(path: Path, data: np.ndarray, affine: np.ndarray, intent: str = "none") -> Path:
-    image = nib.Nifti1Image(data.astype(np.uint8 if data.dtype.kind in "bui" else np.float32, copy=False), None)
+def _save(path: Path, data: np.ndarray, affine: np.ndarray, intent: str = "none", slope: float = 1) -> Path:
+    kind = np.float32 if data.dtype.kind == "f" else np.uint8 if slope == 1 else data.dtype
+    image = nib.Nifti1Image(data.astype(kind, copy=False), None)
+    image.header.set_slope_inter(slope, 0)
     image.set_qform(affine, "scanner")
     image.set_sform(affine, "scanner")
     image.header.set_xyzt_units("mm")
@@ -156,6 +169,13 @@ def _laid_out(volume: Volume, like: FilePath | None) -> tuple[np.ndarray, np.nda
 def write(path: Path, volume: Volume, like: FilePath | None = None) -> Path:
     """Write float32 or uint8 under a fresh header, with the shape and affine of the file ``like``."""
     return _save(path, *_laid_out(volume, like))
+
+
+def write_fractions(path: Path, volume: Volume, like: FilePath | None = None) -> Path:
+    """Write values from 0 up as whole numbers of 255ths, which the header's slope scales back."""
+    counts = np.rint(volume.data * 255).clip(0, 2**15 - 1)
+    counts = counts.astype(np.uint8 if counts.max() <= 255 else np.int16)
+    return _save(path, *_laid_out(volume.holding(counts), like), slope=1 / 255)
 
 
 def write_field(path: Path, field: Volume, like: FilePath | None = None) -> Path:

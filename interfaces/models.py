@@ -6,27 +6,30 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from ..pipeline.anatomy.views import Networks
 from ..pipeline.backend import to_numpy
 from ..pipeline.errors import InputError, require
 from ..pipeline.lddmm.settings import PLAIN, RegistrationSettings
+from ..pipeline.lddmm.template import brain_of
 from ..pipeline.lookup import look_up
 from ..pipeline.novelty import Reference
 from ..pipeline.scdl.cascade import Stage
 from ..pipeline.scdl.coupled import Dictionaries
 from ..pipeline.scdl.settings import PredictionSettings
 from ..pipeline.transcscn.inference import synthesize
+from ..pipeline.transcscn.network import Network
 from ..pipeline.transcscn.settings import SynthesisSettings
-from ..pipeline.volume import Volume
+from ..pipeline.volume import Volume, translation
 from .files import atomic, digest, read_json, write_json
 from .study import STUDY_SPACE, Task, TemplateSpace
 
 FORMAT_VERSION = 2
 MODEL_FILE = "model.json"
-TEMPLATE_NAME = "template"
+TEMPLATE_NAME, ANATOMY_NAME = "template", "anatomy"
 
 _MATRICES = ("appearance", "momentum", "mapping")
 _SETTINGS = {"synthesis": SynthesisSettings, "registration": RegistrationSettings, "prediction": PredictionSettings}
@@ -68,8 +71,8 @@ class Model:
 
         Returns
         -------
-        SynthesisModel or TemplateModel
-            Whichever the file holds. Called on one of those classes, it refuses the other kind.
+        SynthesisModel, TemplateModel or AnatomyModel
+            Whichever the file holds. Called on one of those classes, it refuses the other kinds.
         """
         path, about = Path(path), read_json(Path(path))
         written = about.get("format_version")
@@ -183,11 +186,11 @@ class TemplateModel(Model):
 
     @property
     def name(self) -> str:
-        return TEMPLATE_NAME
+        return TEMPLATE_NAME if self.space.name == STUDY_SPACE else f"tpl-{self.space.name}"
 
     @property
     def space(self) -> TemplateSpace:
-        return TemplateSpace(STUDY_SPACE, self.contrast)
+        return TemplateSpace(self.about.get("space", STUDY_SPACE), self.contrast, self.about.get("resolution"))
 
     @property
     def contrast(self) -> str:
@@ -210,6 +213,28 @@ class TemplateModel(Model):
     def tissues(self) -> np.ndarray:
         """The mean probabilities of GM, WM and CSF, on the template's grid."""
         return self.arrays["tissues"]
+
+    @property
+    def resolution(self) -> dict[str, str]:
+        """The sidecar's field that BIDS asks of a file with a ``res`` label."""
+        voxel = "×".join(f"{size:.3g}" for size in self.template.spacing)
+        return {"Resolution": f"{voxel} mm"} if self.space.resolution else {}
+
+    @cached_property
+    def mask(self) -> Volume:
+        """Its brain, on its whole grid."""
+        return self.whole(self.template.holding(self.arrays.get("mask", brain_of(self.template))))
+
+    def whole(self, volume: Volume, mode: Literal["constant", "edge"] = "constant") -> Volume:
+        """From `template`'s grid to the one that results lie on, which for a standard template is wider."""
+        margins = self.arrays.get("margins", np.zeros((3, 2), int))
+        data = np.pad(volume.data, [(0, 0)] * (volume.data.ndim - 3) + margins.tolist(), mode)
+        return Volume(data, volume.affine @ translation(-margins[:, 0]))
+
+    def part_of(self, volume: Volume) -> Volume:
+        """Undo `whole`."""
+        starts = self.arrays.get("margins", np.zeros((3, 2), int))[:, 0]
+        return volume.cropped(tuple(slice(at, at + size) for at, size in zip(starts, self.template.shape, strict=True)))
 
     @staticmethod
     def stage_arrays(stages: list[Stage]) -> dict[str, Any]:
@@ -234,9 +259,22 @@ class TemplateModel(Model):
         return stages
 
 
-_KINDS = {"synthesis": SynthesisModel, "template": TemplateModel}
+class AnatomyModel(Model):
+    """The networks that find a brain, its tissues and its structures in any contrast."""
+
+    @property
+    def name(self) -> str:
+        return ANATOMY_NAME
+
+    @cached_property
+    def networks(self) -> Networks:
+        settings = self.about["settings"]
+        return {stage: Network(self.part(stage), tuple(values["strides"])) for stage, values in settings.items()}
+
+
+_KINDS = {"synthesis": SynthesisModel, "template": TemplateModel, "anatomy": AnatomyModel}
 
 
 def load_models(folder: Path) -> list[Model]:
-    """Every model in a ``models`` folder."""
-    return [Model.load(path) for path in sorted(folder.glob(f"[!.]*/{MODEL_FILE}"))]
+    """The models in a ``models`` folder that a run chooses among. The anatomy model always applies."""
+    return [Model.load(path) for path in sorted(folder.glob(f"[!.]*/{MODEL_FILE}")) if path.parent.name != ANATOMY_NAME]

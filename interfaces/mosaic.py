@@ -1,4 +1,4 @@
-"""Drawing volumes side by side in three planes."""
+"""Drawing volumes side by side in three planes, and as mosaics to flicker between."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..pipeline.volume import Volume, bounding_box
 
 type Colour = tuple[int, int, int]
+type Place = tuple[float, float]
 
 GREY = ((0, 0, 0), (255, 255, 255))
 HEAT = ((0, 0, 0), (120, 20, 110), (235, 90, 30), (255, 250, 170))
@@ -17,6 +18,11 @@ DIVERGING = ((30, 80, 190), (245, 245, 245), (190, 30, 30))
 RED, BLUE, YELLOW = (255, 70, 60), (60, 170, 255), (255, 215, 0)
 
 _WIDTH, _TITLE_HEIGHT, _MARGIN_MM = 260, 26, 14
+_SMALL = 190
+_MOSAIC = (  # Each row's cuts, as an axis and a depth along it.
+    tuple((2, depth) for depth in (0.22, 0.34, 0.46, 0.56, 0.67, 0.79)),
+    ((1, 0.27), (1, 0.5), (1, 0.7), (0, 0.3), (0, 0.48), (0, 0.68)),
+)
 
 
 @dataclass(frozen=True)
@@ -61,10 +67,40 @@ def draw(path: Path, panels: Sequence[Panel], brain: Volume) -> Path:
         across, up = np.delete(brain.spacing * shape, axis)
         size = (_WIDTH, max(round(_WIDTH * up / across), 1))
         rows.append(np.hstack([_tile(panel, box, axis, int(depth * shape[axis]), size) for panel in panels]))
-    picture = Image.fromarray(np.vstack(rows))
+    titles = [(panel.title, ((column + 0.5) * _WIDTH, 5)) for column, panel in enumerate(panels)]
+    return _save(path, np.vstack(rows), titles, [(4, _TITLE_HEIGHT + len(rows[1]) / 2)])
+
+
+def _save(path: Path, pixels: np.ndarray, titles: Sequence[tuple[str, Place]], lefts: list[Place]) -> Path:
+    picture = Image.fromarray(pixels)
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(15)
-    for column, panel in enumerate(panels):
-        pen.text(((column + 0.5) * _WIDTH, 5), panel.title, "white", font, "ma")
-    pen.text((4, _TITLE_HEIGHT + len(rows[1]) / 2), "L", YELLOW, font)
+    for title, place in titles:
+        pen.text(place, title, "white", font, "ma")
+    for place in lefts:
+        pen.text(place, "L", YELLOW, font)
     picture.save(path, quality=88, subsampling=0)
     return path
+
+
+def _mosaic(panel: Panel, brain: Volume) -> np.ndarray:
+    box = bounding_box(brain.data, np.ceil(_MARGIN_MM / 2 / brain.spacing))
+    shape, rows = brain.data[box].shape, []
+    extent = brain.spacing * shape
+    scale = _SMALL / extent[:2].mean() * (2 if brain.is_slice else 1)
+    for cuts in [_MOSAIC[0][:1]] if brain.is_slice else _MOSAIC:
+        sizes = [np.ceil(np.delete(extent, axis) * scale).astype(int).tolist() for axis, _ in cuts]
+        tiles = [_tile(panel, box, a, int(d * shape[a]), tuple(size)) for (a, d), size in zip(cuts, sizes, strict=True)]
+        rows.append(np.hstack(tiles))
+    width = max(row.shape[1] for row in rows)
+    rows = [
+        np.pad(row, [(0, 0), ((width - row.shape[1]) // 2, (width - row.shape[1] + 1) // 2), (0, 0)]) for row in rows
+    ]
+    return np.pad(np.vstack(rows), [(_TITLE_HEIGHT, 0), (0, 0), (0, 0)])
+
+
+def draw_flicker(path: Path, first: Panel, second: Panel, brain: Volume) -> Path:
+    """Two mosaics of the same cuts, side by side. A report shows them in turn, in one place."""
+    frames = [_mosaic(panel, brain) for panel in (first, second)]
+    width = frames[0].shape[1]
+    titles = [(first.title, (width / 2, 5.0)), (second.title, (1.5 * width, 5.0))]
+    return _save(path, np.hstack(frames), titles, [(4, 5), (width + 4, 5)])

@@ -15,7 +15,7 @@ def _built(kind: str, **entities: str | None) -> Path:
 
 
 def image_path(scan: Scan, suffix: str, **entities: str) -> Path:
-    """An image that keeps the raw scan's entities, and adds any of ``space``, ``label`` and ``desc``."""
+    """An image that keeps the raw scan's entities, and adds any of ``space``, ``res``, ``label`` and ``desc``."""
     return _built("image", folder=scan.folder, scan=scan.stem, suffix=suffix, **entities)
 
 
@@ -24,9 +24,21 @@ def transform_path(scan: Scan, kind: str, source: str, target: str) -> Path:
     return _built(kind, folder=scan.folder, scan=scan.stem, source=source, target=target)
 
 
-def figure_path(session: Session, desc: str) -> Path:
-    return _built("figure", subject=session.subject, session=session.label, desc=desc)
+def figure_path(session: Session, desc: str, suffix: str = "figure") -> Path:
+    return _built("figure", subject=session.subject, session=session.label, desc=desc, suffix=suffix)
 
 
 def template_path(space: TemplateSpace) -> Path:
-    return _built("template", space=space.name, suffix=space.contrast)
+    return _built("template", suffix=space.contrast, **space.entities)
+
+
+def template_mask_path(space: TemplateSpace) -> Path:
+    return _built("template", desc="brain", suffix="mask", **space.entities)
+
+
+def atlas_path(space: str, atlas: str) -> Path:
+    return _built("template", space=space, atlas=atlas, suffix="dseg")
+
+
+def subject_template_path(session: Session, contrast: str) -> Path:
+    return _built("subject", subject=session.subject, suffix=contrast)

@@ -4,27 +4,41 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 from nipype.interfaces.base import File, traits
 
 from ..pipeline.alignment import coregister
+from ..pipeline.anatomy.bias import bias_field, is_real
 from ..pipeline.anatomy.masking import locate_brain
 from ..pipeline.anatomy.morphology import around_brain
+from ..pipeline.anatomy.outline import outline
 from ..pipeline.anatomy.regions import BRAIN, OUTSIDE, region_map
-from ..pipeline.contrasts import CONTRASTS, DARK_TO_BRIGHT
+from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
+from ..pipeline.rounding import to_three_digits
 from ..pipeline.transforms import Transform
-from ..pipeline.volume import Volume, bounding_box
-from . import icbm
+from ..pipeline.volume import Volume
+from .anatomy import anatomy_model, read_outline, write_outline
 from .base import Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
 from .images import Header, read, read_mask, write, write_matrix
+from .n4 import slice_bias_field
 
 _THINNEST_MM, _FEWEST_SLICES = 40, 8
-_BIAS_SPACING_MM = 5.0
-_NEGLIGIBLE_BIAS = 0.02
+_NEGLIGIBLE_BIAS = 0.02  # N4 finds this much in a slice that has none.
 _LEAST_COVERAGE = 0.9
 _FEWEST_SHADES = 200  # A mask of whole numbers with this many values is a smooth one, scaled to a byte.
 _MOST_NEGATIVE = 0.3  # Interpolation leaves a few negative voxels, which become zero. This many are signal.
+_NEAR_THE_LIMIT = 0.97
+
+
+def _unwrapped(image: Volume, header: Header) -> Volume | None:
+    """A signed integer image with its overflow undone; ``None`` unless it reaches both ends of its type's range."""
+    kind = header.image.get_data_dtype()
+    if kind.kind != "i":
+        return None
+    limit = float(header.image.dataobj.slope * 2 ** (8 * kind.itemsize - 1))  # type: ignore[attr-defined]
+    if min(image.data.max(), -image.data.min()) < _NEAR_THE_LIMIT * limit:
+        return None
+    return image.holding(np.where(image.data < -limit / 8, image.data + 2 * limit, image.data))
 
 
 class _ConformInputSpec(StepInputSpec):
@@ -43,6 +57,11 @@ class Conform(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         path, header = self.inputs.in_file, Header(self.inputs.in_file)
         image, warnings = header.read(), []
+        if "_UNIT1." in Path(path).name and np.nanmin(image.data) < 0:  # BIDS keeps it between -0.5 and 0.5.
+            image = image.holding(image.data - np.nanmin(image.data))
+        if unwrapped := _unwrapped(image, header):
+            image = unwrapped
+            warnings.append("its brightest voxels had overflowed into negative numbers, and were restored")
         data = np.nan_to_num(image.data, nan=0, posinf=0, neginf=0).clip(0)
         require(data.any() and data.max() > data[data > 0].min(), f"{path}: the image is constant")
         middle = image.data[*(slice(size // 3, size - size // 3) for size in image.shape)]
@@ -71,15 +90,17 @@ class _LocateBrainOutputSpec(StepOutputSpec):
     region_file = File(desc="1 in the head and 2 in the brain")
     pose = matrix_trait("from the atlas's RAS mm to the scan's")
     stripped = traits.Bool(desc="whether the scan came without skull")
-    is_final = traits.Bool(desc="whether the brain needs no outlining")
+    outline_file = File(desc="the anatomy model's structures, for later steps; a single slice has none")
+    brain_file = File(desc="the brain alone, as this scan shows it")
+    is_misnamed = traits.Bool(desc="whether the scan looks like another contrast")
 
 
 class LocateBrain(Step):
-    """Find the head, and roughly the brain; and check that the scan looks like its contrast."""
+    """Find the head and the brain, and check that the scan looks like its contrast."""
 
     input_spec, output_spec = _LocateBrainInputSpec, _LocateBrainOutputSpec
 
-    def _given_mask(self, image: Volume) -> np.ndarray:
+    def _given_mask(self, image: Volume, brain: np.ndarray) -> np.ndarray:
         mask, motion = read(self.inputs.mask_file), np.eye(4)
         mask = mask.holding(np.nan_to_num(mask.data))
         is_labels = (mask.data == mask.data.round()).all() and len(np.unique(mask.data)) < _FEWEST_SHADES
@@ -88,73 +109,69 @@ class LocateBrain(Step):
         require(mask.data.any(), f"{self.inputs.mask_file}: the mask is empty")
         if self.inputs.mask_reference:
             reference = read(self.inputs.mask_reference)
-            rough = locate_brain(image, icbm.atlas()).region == BRAIN
-            motion = coregister(image, rough, reference, mask.onto(reference).data > 0.5)
+            motion = coregister(image, brain, reference, mask.onto(reference).data > 0.5)
         given = mask.onto(image, motion).data > 0.5
         require(image.data[given].any(), f"{self.inputs.mask_file}: the mask misses the scan")
         return given
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         image, contrast = read(self.inputs.in_file), self.inputs.contrast
-        given = self._given_mask(image) if self.inputs.mask_file else None
-        found, warnings = locate_brain(image, icbm.atlas(), given), []
-        bright_fluid = DARK_TO_BRIGHT[contrast][-1] == "CSF"
-        if contrast != "PDw" and (found.fluid_over_white < 0.9 if bright_fluid else found.fluid_over_white > 1.1):
-            warnings.append(f"it does not look like {contrast}: its fluid is {'dark' if bright_fluid else 'bright'}")
-        return {
-            "region_file": write(folder / "region.nii", image.holding(found.region), self.inputs.in_file),
+        found = locate_brain(anatomy_model().networks, image)
+        region = found.region
+        if self.inputs.mask_file:
+            region = region_map(region > OUTSIDE, self._given_mask(image, region == BRAIN))
+        outputs: dict[str, Any] = {
+            "region_file": write(folder / "region.nii", image.holding(region), self.inputs.in_file),
+            "brain_file": write(folder / "brain.nii", image.holding(region == BRAIN), self.inputs.in_file),
             "pose": found.pose.tolist(),
             "stripped": found.stripped,
-            "is_final": found.is_final,
-            "warnings": warnings,
+            "is_misnamed": False,
         }
+        if found.outline:
+            outputs["outline_file"] = write_outline(folder / "outline.npz", found.outline)
+            if found.outline.contrast != contrast:
+                warning = f"it does not look like {contrast}, but like {found.outline.contrast}"
+                outputs |= {"is_misnamed": True, "warnings": [warning]}
+        return outputs
 
 
 class _CorrectBiasInputSpec(StepInputSpec):
     in_file = needed_file("a conformed scan")
     region_file = needed_file("from LocateBrain")
+    outline_file = File(exists=True, desc="from LocateBrain; without it, the anatomy model runs again")
 
 
 class _CorrectBiasOutputSpec(StepOutputSpec):
     out_file = File(desc="the corrected scan, in its own units")
 
 
-def log_bias_field(image: Volume, brain: np.ndarray) -> np.ndarray:
-    """N4 (Tustison et al. 2010) on a coarse copy of the brain's box. Beyond the box the field stays level."""
-    both = image.holding(np.stack([image.data * brain / image.data[brain].mean(), brain], dtype=np.float32))
-    coarse = both.cropped(bounding_box(brain, 1)).coarsened(2.0 if image.is_slice else _BIAS_SPACING_MM)
-    values = coarse.data[0] / coarse.data[1].clip(0.5)
-    inside = (coarse.data[1] > 0.9) & (values > 0.05)
-    require(inside.sum() >= 100, "the brain is too small to estimate a bias field")
-    arrays = (np.where(inside, values, 1), inside.astype(np.uint8))
-    scan, mask = (sitk.GetImageFromArray(np.squeeze(array)) for array in arrays)
-    n4 = sitk.N4BiasFieldCorrectionImageFilter()
-    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)  # N4's sums, and so its result, vary with threads.
-    n4.SetNumberOfThreads(1)
-    n4.SetMaximumNumberOfIterations([25, 25])
-    n4.Execute(scan, mask)
-    field = sitk.GetArrayFromImage(n4.GetLogBiasFieldAsImage(scan)).reshape(inside.shape)
-    field = (field - field[inside].mean()).clip(-1, 1)
-    return coarse.holding(field).onto(image, extend=True).data
-
-
 class CorrectBias(Step):
-    """Divide out the bias field, unless it is within what N4 finds in a scan that has none."""
+    """Divide out the bias field, and leave a scan that has none as it is."""
 
     input_spec, output_spec = _CorrectBiasInputSpec, _CorrectBiasOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        image = read(self.inputs.in_file)
-        brain = read(self.inputs.region_file).data == BRAIN
-        field = log_bias_field(image, brain)
-        if field[brain].std() > _NEGLIGIBLE_BIAS:
-            image = image.holding(image.data * np.exp(-field))
-        return {"out_file": write(folder / "corrected.nii", image, self.inputs.in_file)}
+        inputs, image = self.inputs, read(self.inputs.in_file)
+        if image.is_slice:
+            brain = read(inputs.region_file).data == BRAIN
+            field = slice_bias_field(image, brain)
+            is_biased = field[brain].std() > _NEGLIGIBLE_BIAS
+        else:
+            path = inputs.outline_file
+            found = read_outline(path) if path else outline(anatomy_model().networks, image)
+            field = bias_field(image, found)
+            is_biased = is_real(field, image, found)
+        if is_biased:
+            image = image.holding(to_three_digits(image.data * np.exp(-field)))
+        return {"out_file": write(folder / "corrected.nii", image, inputs.in_file)}
 
 
-class _ExtractBrainInputSpec(_CorrectBiasInputSpec):
-    pose = matrix_trait("from LocateBrain", mandatory=True)
-    is_final = traits.Bool(False, usedefault=True, desc="from LocateBrain")
+class _ExtractBrainInputSpec(StepInputSpec):
+    in_file = needed_file("a corrected scan")
+    region_file = needed_file("from LocateBrain")
+    stripped = traits.Bool(False, usedefault=True, desc="from LocateBrain")
+    session_mask = File(exists=True, desc="the mask of the session's reference scan, if that is another one")
+    matrix = matrix_trait("from Coregister: from the reference's RAS mm to this scan's")
 
 
 class _ExtractBrainOutputSpec(StepOutputSpec):
@@ -163,17 +180,19 @@ class _ExtractBrainOutputSpec(StepOutputSpec):
 
 
 class ExtractBrain(Step):
-    """Outline the brain in a bias-corrected scan."""
+    """Give a scan its session's brain mask. Beyond the reference's field of view, it keeps its own."""
 
     input_spec, output_spec = _ExtractBrainInputSpec, _ExtractBrainOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        like = self.inputs.in_file
-        image = read(self.inputs.in_file)
-        region = read(self.inputs.region_file)
+        inputs, like = self.inputs, self.inputs.in_file
+        image, region = read(inputs.in_file), read(inputs.region_file)
         brain, head = region.data == BRAIN, region.data > OUTSIDE
-        if not self.inputs.is_final:
-            brain = icbm.atlas().outline(image, head, np.array(self.inputs.pose))
+        if inputs.session_mask:
+            mask, motion = read(inputs.session_mask), np.linalg.inv(inputs.matrix or np.eye(4))
+            shared, in_view = mask.holding(np.stack([mask.data, np.ones_like(mask.data)])).onto(image, motion).data
+            brain = np.where(in_view > 0, shared > 0.5, brain) & (brain if inputs.stripped else True)
+            require(brain.any(), "it has no brain in common with the session's other scans")
         head |= around_brain(image, brain)
         return {
             "mask_file": write(folder / "mask.nii", region.holding(brain), like),

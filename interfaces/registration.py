@@ -1,15 +1,15 @@
-"""Mapping one scan to a study template."""
+"""Mapping one scan to a template."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from nipype.interfaces.base import File, traits
 
 from ..pipeline.backend import device_module, to_numpy
+from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
 from ..pipeline.lddmm.mapping import map_subject
-from ..pipeline.lddmm.maps import with_affine
 from ..pipeline.lddmm.placement import check_placement
 from ..pipeline.lddmm.registration import Match, Registration
 from ..pipeline.lddmm.settings import RegistrationSettings
@@ -18,9 +18,11 @@ from ..pipeline.lddmm.template import brain_of, place
 from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.transforms import Transform
 from ..pipeline.volume import Volume, transform_points
+from .anatomy import tissues_of
 from .base import ComputeInputSpec, Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
-from .images import read, read_brain, read_field, write, write_field
+from .images import read, read_brain, read_field, read_lesion, write, write_field
 from .models import TemplateModel
+from .warping import MapOutputSpec, write_map
 
 METHODS = ("predict", "refine", "optimize")
 _AXIAL = 0.95  # The least cosine between a single slice's normal and the foot-to-head axis.
@@ -33,28 +35,37 @@ class BrainInputSpec(ComputeInputSpec):
     lesion_file = traits.Union(None, File(exists=True), desc="a lesion mask on any grid; it pulls on nothing")
 
 
-def _read_lesion(path: str, image: Volume, brain: np.ndarray) -> np.ndarray:
-    marks = read(path)
-    marked = np.nan_to_num(marks.data) > 0.5
-    lesion = marks.holding(marked.astype(np.float32)).onto(image).data > 0.25
-    require(
-        lesion[brain].any() or not marked.any(), f"{path}: the lesion lies outside the brain; is it in another space?"
-    )
-    return lesion
+class Looks(NamedTuple):
+    """A scan of ``contrast`` is redrawn with GM, WM and CSF at these ``levels``, to match a template of another."""
+
+    contrast: str
+    levels: np.ndarray
 
 
-def read_subject(image: str, mask: str, pose: Any, lesion: str | None = None) -> Subject:
+def looks_for(inputs: Any, model: TemplateModel) -> Looks | None:
+    """What a `RegisterInputSpec` asks for: the levels that best make the template of its tissues."""
+    if not inputs.by_tissues_of:
+        return None
+    brain = brain_of(model.template)
+    levels = np.linalg.lstsq(model.tissues[:, brain].T, model.template.data[brain])[0]
+    return Looks(inputs.by_tissues_of, levels.clip(0.1))
+
+
+def read_subject(image: str, mask: str, pose: Any, lesion: str | None = None, looks: Looks | None = None) -> Subject:
     scan, brain = read_brain(image, mask)
-    marked = _read_lesion(lesion, scan, brain) if lesion else None
+    if looks:
+        redrawn = np.tensordot(looks.levels, tissues_of(scan, brain & (scan.data > 0), looks.contrast), 1)
+        scan = scan.holding(redrawn / redrawn[brain].mean())
+    marked = read_lesion(lesion, scan, brain, 0.25) if lesion else None
     subject = roughly_placed(scan, brain, np.array(pose) if pose else np.eye(4), marked)
     upright = abs(subject.image.affine[2, 2]) > _AXIAL * subject.image.spacing[2]
     require(upright or not subject.image.is_slice, "a single slice must be axial, as ITK's 2D fields are")
     return subject
 
 
-def placed_subject(inputs: Any, template: Volume) -> Subject:
+def placed_subject(inputs: Any, template: Volume, looks: Looks | None = None) -> Subject:
     """The brain of a `BrainInputSpec`, aligned affinely to ``template``."""
-    rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose, inputs.lesion_file)
+    rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose, inputs.lesion_file, looks)
     require(
         rough.image.is_slice == template.is_slice, "one of the scan and the template is a single slice, the other not"
     )
@@ -65,30 +76,30 @@ def registration_on(device: str, template: Volume, settings: RegistrationSetting
     return Registration(template.holding(device_module(device).asarray(template.data)), settings)
 
 
-def find_momentum(registration: Registration, cascade: Cascade, subject: Subject, method: str) -> np.ndarray:
+def find_momentum(registration: Registration, cascade: Cascade | None, subject: Subject, method: str) -> np.ndarray:
     """The deformable step, by one of `METHODS`."""
     if method == "optimize":
         return to_numpy(registration(subject))
+    assert cascade is not None
     momentum = cascade(subject)
     if method == "refine":
         momentum = Match(registration.space, subject).optimise(momentum, registration.settings.refine_iterations)
     return to_numpy(momentum)
 
 
-class _RegisterInputSpec(BrainInputSpec):
+class RegisterInputSpec(BrainInputSpec):
     model_file = needed_file("the template's model.json")
+    by_tissues_of = traits.Enum(*CONTRASTS, desc="the scan's contrast, if it is to be matched by its tissues")
+
+
+class _RegisterInputSpec(RegisterInputSpec):
     method = traits.Enum("optimize", "predict", "refine", usedefault=True)
+    deformation_only = traits.Bool(False, usedefault=True, desc="write only the deformation and the momentum")
 
 
-class _RegisterOutputSpec(StepOutputSpec):
-    to_template = File(desc="the ITK field that resamples the scan into template space")
-    to_subject = File(desc="the ITK field that resamples the template onto the scan's grid")
-    warped_file = File(desc="the scan in template space")
+class _RegisterOutputSpec(MapOutputSpec):
     momentum_file = File(desc="the initial momentum")
-    jacobian_file = File(desc="the determinant, without the affine part")
-    valid_file = File(desc="where in template space the map rests on data")
     shooting = traits.Dict(desc="all that is needed to shoot the momentum again")
-    measures = traits.Dict(desc="for ScoreRegistration")
 
 
 class Register(Step):
@@ -99,26 +110,19 @@ class Register(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, model = self.inputs, TemplateModel.load(self.inputs.model_file)
         require(inputs.method == "optimize" or model.has_predictor, f"{inputs.model_file}: has no predictor")
-        subject = placed_subject(inputs, model.template)
+        subject = placed_subject(inputs, model.template, looks_for(inputs, model))
         check_placement(model.template, subject, model.contrast)
         registration = registration_on(inputs.device, model.template, model.settings("registration"))
-        space, settings, scan = registration.space, registration.settings, read(inputs.in_file)
-        cascade = Cascade(space, model.settings("prediction"), model.stages(space.xp))
+        space, settings = registration.space, registration.settings
+        cascade = Cascade(space, model.settings("prediction"), model.stages(space.xp)) if model.has_predictor else None
         found = find_momentum(registration, cascade, subject, inputs.method)
         mapped = map_subject(space, subject, found)
-        fields = with_affine(mapped.field, subject.affine, scan)
         momentum = space.momentum_grid.holding(found[0] if space.scalar else found)
-        placement = Transform(model.contrast, "placed", (subject.affine,))
-        deformation = Transform("placed", model.space.name, (mapped.field,))
-        warped, in_view = placement.then(deformation).resample(scan, model.template)
-        valid = mapped.valid & in_view
-        return {
-            "to_template": write_field(folder / "to_template.nii", fields.to_template),
-            "to_subject": write_field(folder / "to_subject.nii", fields.to_subject, inputs.in_file),
-            "warped_file": write(folder / "warped.nii", warped),
+        files = {} if inputs.deformation_only else write_map(folder, model, mapped, subject.affine, inputs.in_file)
+        return files | {
+            "deformation_file": write_field(folder / "deformation.nii", mapped.field),
+            "affine": subject.affine.tolist(),
             "momentum_file": write(folder / "momentum.nii", momentum),
-            "jacobian_file": write(folder / "jacobian.nii", mapped.jacobian),
-            "valid_file": write(folder / "valid.nii", model.template.holding(valid)),
             "shooting": {
                 "MomentumKind": settings.momentum,
                 "KernelLength": settings.kernel_mm,
@@ -128,7 +132,6 @@ class Register(Step):
                 "TimeSteps": settings.time_steps,
                 "Affine": subject.affine.tolist(),
             },
-            "measures": mapped.scores | {"inverse_error": fields.round_trip(brain_of(model.template) & valid)},
         }
 
 

@@ -14,6 +14,7 @@ from ..pipeline.metrics import dice, image_scores, volume_difference
 from .base import Step, StepInputSpec, StepOutputSpec, needed_file
 from .images import read, read_field, read_mask
 from .models import TemplateModel
+from .warping import in_plane
 
 
 def tissue_scores(truth: np.ndarray, labels: np.ndarray) -> dict[str, float]:
@@ -67,11 +68,9 @@ class ScoreRegistration(Step):
         scores = dict(self.inputs.measures)
         if self.inputs.labels:
             model = TemplateModel.load(self.inputs.model_file)
-            labels = read(self.inputs.labels)
-            if labels.is_slice:  # A 2D field says nothing of height, so the slice is laid in the template's plane.
-                labels = type(labels)(labels.data, labels.affine * [[1], [1], [0], [1]] + np.diag([0, 0, 1, 0]))
+            labels = in_plane(read(self.inputs.labels))
             classes = labels.holding(one_hot(labels.data))
-            carried = hard_labels(pull(classes, read_field(self.inputs.to_template)).data)
+            carried = hard_labels(pull(classes, model.part_of(read_field(self.inputs.to_template))).data)
             overlap = tissue_scores(hard_labels(model.tissues) * brain_of(model.template), carried)
             scores |= {name: value for name, value in overlap.items() if name.startswith("dice")}
         return {"scores": [scores]}

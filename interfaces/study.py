@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..pipeline.anatomy.tissues import SegmentationSettings
+from ..pipeline.contrasts import CONTRASTS
+from ..pipeline.lddmm.settings import RegistrationSettings
 from .files import file_stamp
 
-STUDY_SPACE = "study"
+STUDY_SPACE, SUBJECT_SPACE, MNI_SPACE = "study", "subject", "MNI152NLin2009aSym"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ class Session:
     def workflow_name(self) -> str:
         return self.name.replace("+", "__")
 
+    @property
+    def reference(self) -> str:
+        """The contrast that gives the session its brain mask and its structures."""
+        return next(contrast for contrast in CONTRASTS if contrast in self.scans)
+
     def has(self, *contrasts: str) -> bool:
         return all(contrast in self.scans for contrast in contrasts)
 
@@ -100,10 +107,15 @@ ROLES = ("input", "alignment", "synthesis", "registration")
 
 @dataclass(frozen=True)
 class TemplateSpace:
-    """A space that scans are registered to: what file names call it, and the contrast of its template."""
+    """A space that scans are registered to: what file names call it, its template's contrast, and any ``res`` label."""
 
     name: str
     contrast: str
+    resolution: int | None = None
+
+    @property
+    def entities(self) -> dict[str, str]:
+        return {"space": self.name} | ({"res": str(self.resolution)} if self.resolution else {})
 
     @property
     def part(self) -> Part:
@@ -125,11 +137,13 @@ class PreparedScan:
 
 @dataclass(frozen=True)
 class Context:
-    """The choices of one run that builders need."""
+    """The choices of one run that builders need. ``segmenter`` makes the tissue maps, and ``judge`` the Dice scores."""
 
     output_dir: Path
     device: str = "cpu"
     threads: int = 1
     seed: int = 0
-    segmenter: str = "builtin"
+    segmenter: str = "anatomy"
+    judge: str = "anatomy"
     segmentation: SegmentationSettings = field(default_factory=SegmentationSettings)
+    registration: RegistrationSettings = field(default_factory=RegistrationSettings)

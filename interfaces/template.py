@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from nipype.interfaces.base import File, InputMultiObject, traits
 
-from ..pipeline.anatomy.tissues import segment
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import InputError, require
 from ..pipeline.lddmm.placement import check_placement
@@ -21,6 +20,7 @@ from ..pipeline.lddmm.template import brain_of, first_template, natural_spacing
 from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.scdl.settings import PredictionSettings
 from ..pipeline.volume import Volume
+from .anatomy import tissues_of
 from .base import (
     ComputeInputSpec,
     ModelOutputSpec,
@@ -93,7 +93,7 @@ class MatchTemplate(Step):
         if not inputs.contrast:
             return contribution(registration, subject)
         known = subject.image.data > 0 if subject.weight is None else subject.image.data * subject.weight.data > 0
-        tissues = subject.image.holding(segment(subject.image, known, inputs.contrast))
+        tissues = subject.image.holding(tissues_of(subject.image, known, inputs.contrast))
         return contribution(registration, subject, tissues=tissues)
 
     def _compute(self, folder: Path) -> dict[str, Any]:

@@ -54,6 +54,15 @@ def spline(size: int, new_size: int) -> Matrix:
     return CubicSpline(np.arange(size), np.eye(size), bc_type="natural")(np.linspace(0, size - 1, new_size))
 
 
+def averaging(size: int, centres: np.ndarray, width: float) -> np.ndarray:
+    """The mean over ``width`` voxels around each of ``centres``, and zero past the edge.
+
+    Up to a width of one voxel this is linear interpolation.
+    """
+    weights = (max(width, 1) / 2 + 0.5 - abs(centres[:, None] - np.arange(size))).clip(0, 1)
+    return weights / weights.sum(1, keepdims=True).clip(1e-6)
+
+
 def antialiasing(ratio: float) -> float:
     """The Gaussian's sigma, in old voxels, that readies an image for voxels ``ratio`` times as large."""
     return 0.4 * max(ratio**2 - 1, 0) ** 0.5

@@ -133,6 +133,13 @@ class Volume:
             slabs.append(self.at(transform_points(to_voxels @ translation([first, 0, 0]), indices), extend))
         return type(self)(array_module(self.data).concatenate(slabs, axis=-3), grid.affine)
 
+    def averaged_onto(self, grid: "Volume") -> Self:
+        """On a grid with the same axes. Each of its voxels gets the mean of what it covers."""
+        matrix = np.linalg.solve(self.affine, grid.affine)
+        axes = zip(self.shape, grid.shape, matrix.diagonal(), matrix[:, 3], strict=False)
+        matrices = [separable.averaging(old, start + step * np.arange(new), step) for old, new, step, start in axes]
+        return type(self)(separable.apply(self.data, matrices), grid.affine)
+
 
 def grid_around(low: np.ndarray, high: np.ndarray, spacing: float) -> Volume:
     """An empty RAS grid of cubic voxels that spans two corners, given in mm."""

@@ -7,7 +7,7 @@ os.environ["NUMBA_NUM_THREADS"] = "2"
 import numpy as np
 import pytest
 from hypothesis import settings
-from support import SUBJECTS, TINY, sparsebrain
+from support import QUICKLY, SUBJECTS, TINY, sparsebrain
 
 from sparsebrain.pipeline.backend import cpu_threads
 
@@ -55,7 +55,7 @@ def training(study):
 def derivatives(study, training):
     out = study.parent / "out"
     sparsebrain(study, out, "train", *training)
-    sparsebrain(study, out, "participant", "--participant_label", "sub-01", "05", "06", "--segmenter", "builtin")
+    sparsebrain(study, out, "participant", "--participant_label", "sub-01", "05", "06", *QUICKLY)
     sparsebrain(study, out, "group")
     return out
 

@@ -1,6 +1,7 @@
 """Helpers that several test modules share."""
 
 import gzip
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,9 @@ from scipy.ndimage import gaussian_filter
 from sparsebrain.pipeline.volume import Volume
 
 SUBJECTS = {f"0{number}": ("T1w", "T2w") for number in range(1, 6)} | {"06": ("T2w",)}
+QUICKLY = ("--segmenter", "builtin", "--output-spaces", "study")
+"""Spares most runs the 1 mm template, and the anatomy model on every synthetic image."""
+
 TINY = """
 [synthesis]
 filters = [16, 16]
@@ -48,6 +52,15 @@ def sparsebrain(*arguments, code=0, **options):
     assert result.returncode == code, said
     assert "Traceback" not in said
     return said
+
+
+def validation_errors(folder, scratch):
+    validator = Path(sys.executable).with_name("bids-validator-deno")
+    environment = {"DENO_DIR": str(scratch), "DENO_NO_UPDATE_CHECK": "1", "PATH": str(validator.parent)}
+    result = subprocess.run([validator, folder, "--json"], capture_output=True, text=True, env=environment)
+    report = json.loads(result.stdout)
+    assert report["summary"]["totalFiles"] > 10
+    return [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"]
 
 
 def content(path):

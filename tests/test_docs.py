@@ -23,6 +23,7 @@ def test_the_python_examples_run(derivatives, tmp_path, monkeypatch):
     for example in re.findall(r"```python\n(.*?)```", (DOCS / "api.md").read_text(), re.DOTALL):
         exec(example, names)
     assert names["codes"].shape == (4, 64, 64, 16)
+    assert names["found"].contrast == "T2w"
     assert names["field"].shape == names["model"].template.shape
     assert names["result"].outputs.measures["correlation_after"] > 0.9
 

@@ -1,18 +1,19 @@
 """Everything that `participant` does for one session."""
 
 from pathlib import Path
+from typing import Any
 
+from ..interfaces.anatomy import anatomy_model
 from ..interfaces.figures import DrawAlignment, DrawScan
-from ..interfaces.jobs import Jobs
+from ..interfaces.jobs import SUBJECT_PART, Jobs, Timeline
 from ..interfaces.models import Model, TemplateModel
-from ..interfaces.naming import figure_path, image_path, transform_path
+from ..interfaces.naming import image_path, subject_template_path, transform_path
 from ..interfaces.novelty import CheckInput
 from ..interfaces.registration import ProjectPriors
-from ..interfaces.scoring import ScoreRegistration
 from ..interfaces.study import Context, Part, Task
-from .outputs import SEGMENTERS, add_tissues
+from .outputs import SEGMENTERS, add_tissues, publish_figures
 from .preprocess import Prepared
-from .registration import init_registration_wf
+from .registration import init_registration_wf, init_warping_wf
 from .synthesis import init_evaluation_wf, init_synthesis_wf
 from .wiring import Outputs, Port, Workflow
 
@@ -24,7 +25,8 @@ class _SessionBuilder:
         self.jobs, self.session, self.context = jobs, jobs.session, context
         self.out = context.output_dir
         self.workflow = Workflow(jobs.session.workflow_name)
-        prepared = Prepared(self.workflow, jobs.session, jobs.contrasts, jobs.couples(context.segmentation.priors))
+        couples = jobs.couples(context.segmentation.priors)
+        prepared = Prepared(self.workflow, jobs.session, jobs.contrasts, couples, context.threads)
         self.scans, self.aligned = prepared.scans, prepared.aligned
 
     def synthesis(self, task: Task) -> Outputs:
@@ -38,45 +40,96 @@ class _SessionBuilder:
             region=first.region,
         )
 
-    def registration(self, anchor: str, image: Outputs) -> Outputs:
-        brain = {"mask": self.scans[anchor].mask, "pose": self.scans[anchor].pose}
-        return self.workflow.nest(
-            init_registration_wf(self.jobs, self.context), image=image.image, stripped=image.stripped, **brain
+    def registration(self, model: TemplateModel, made: dict[Task, Outputs], own: Outputs | None) -> Outputs:
+        """``own`` is the map to the subject's template, if the way leads through that."""
+        scan, stand_in = self.scans[self.jobs.scan_for(model).contrast], self.jobs.stand_in_for(model)
+        image = made[stand_in] if stand_in else scan
+        inputs = {"image": image.image, "stripped": image.stripped, "mask": scan.mask, "pose": scan.pose}
+        inputs |= {"deformation": own.deformation, "affine": own.affine} if own else {}
+        return self.workflow.nest(init_registration_wf(self.jobs, model, self.context), **inputs)
+
+    def subject_template(self, timeline: Timeline, model: TemplateModel) -> None:
+        sidecar = {"Sources": [scan.uri for scan in timeline.scans], "SkullStripped": True, "SpatialReference": "orig"}
+        path = self.out / subject_template_path(self.session, model.contrast)
+        self.workflow.publish(timeline.template_file, path, sidecar)
+
+    def warping(self, model: TemplateModel, registered: Outputs, tissues: Outputs) -> None:
+        self.workflow.nest(
+            init_warping_wf(self.jobs, model, self.context),
+            to_template=registered.to_template,
+            total=registered.total,
+            measures=registered.measures,
+            labels=tissues.labels_file,
+            tissues=tissues.tissue_files,
         )
 
     def priors(self, contrast: str, template: TemplateModel, registered: Outputs) -> Port:
-        moved = self.aligned.get((str(self.jobs.anchor), contrast))
+        moved = self.aligned.get((self.jobs.scan_for(template).contrast, contrast))
         grid = {"reference_file": self.scans[contrast].image, "matrix": moved.matrix if moved else None}
         inputs = {"model_file": str(template.path), "to_subject": registered.to_subject, **grid}
         return self.workflow.step(ProjectPriors, f"priors_{contrast}", **inputs).out_file
 
-    def scan(self, contrast: str, model: Model, priors: Port | None) -> Port:
-        """Write, check, segment and draw a real scan; give its tissue labels."""
-        workflow = self.workflow
-        scan = self.session.scans[contrast]
-        prepared = self.scans[contrast]
+    def _named(self, contrast: str, desc: str, suffix: str) -> Path:
+        return self.out / image_path(self.session.scans[contrast], suffix, desc=desc)
 
-        def named(desc: str, suffix: str) -> Path:
-            return self.out / image_path(scan, suffix, desc=desc)
+    def _novelty(self, contrast: str, model: Model) -> Port:
+        scan, prepared = self.session.scans[contrast], self.scans[contrast]
+        novelty = self.workflow.step(
+            CheckInput,
+            f"check_{contrast}",
+            in_file=prepared.image,
+            mask_file=prepared.mask,
+            contrast=contrast,
+            model_file=str(model.path),
+            fingerprint=model.hash,
+            context={"job": "input", "task": contrast, "model": model.hash, "split": self.jobs.splits[model.name]},
+            label=scan.path.name,
+        ).map_file
+        sidecar = {"Sources": [scan.uri], "ModelHash": model.hash}
+        self.workflow.publish(novelty, self._named(contrast, contrast, "novelty"), sidecar)
+        return novelty
 
-        sidecar = {"Sources": [scan.uri]}
-        brain = {"in_file": prepared.image, "mask_file": prepared.mask}
-        row = {"job": "input", "task": contrast, "model": model.hash, "split": self.jobs.splits[model.name]}
-        known = {"model_file": str(model.path), "fingerprint": model.hash, "context": row, "label": scan.path.name}
-        novelty = workflow.step(CheckInput, f"check_{contrast}", contrast=contrast, **brain, **known).map_file
-        labels = add_tissues(
-            workflow, contrast, scan, self.context, sidecar, contrast=contrast, priors_file=priors, **brain
-        )
+    def _anatomy(self, contrast: str, priors: Port | None) -> Outputs:
+        """Write a scan's mask and tissues; and for the reference, the session's mask and structures."""
+        workflow, context = self.workflow, self.context
+        scan, prepared = self.session.scans[contrast], self.scans[contrast]
+        is_reference = contrast == self.session.reference
+        sidecar = {"Sources": [scan.uri], "AnatomyHash": anatomy_model().hash}
+        inputs: dict[str, Any] = {"in_file": prepared.image, "mask_file": prepared.mask, "contrast": contrast}
+        inputs |= {"outline_file": prepared.outline, "priors_file": priors, "structures": is_reference, "measure": True}
+        inputs["lesion_file"] = scan.lesion and str(scan.lesion)
+        tissues = add_tissues(workflow, contrast, scan, context, sidecar, **inputs)
+
+        origin = scan if scan.mask else self.session.scans[self.session.reference]
+        about_mask = sidecar | {"Sources": sorted({scan.uri, origin.uri}), "Type": "Brain"}
+        about_mask |= {"GivenMask": origin.mask.name} if origin.mask else {}
+        workflow.publish(prepared.mask, self._named(contrast, contrast, "mask"), about_mask)
+        if is_reference:
+            workflow.publish(prepared.mask, self._named(contrast, "brain", "mask"), about_mask)
+            workflow.publish(tissues.structures_file, self._named(contrast, "aseg", "dseg"), sidecar)
+        workflow.describe(f"Tissues were segmented with {SEGMENTERS[context.segmenter]}.")
+        return tissues
+
+    def scan(self, contrast: str, model: Model | None, priors: Port | None) -> Outputs:
+        """Write, check, segment and draw a real scan; give the outputs of its `Segment`."""
+        workflow, prepared = self.workflow, self.scans[contrast]
+        tissues = self._anatomy(contrast, priors)
         figure = workflow.step(
-            DrawScan, f"draw_{contrast}", raw_file=prepared.conformed, novelty_file=novelty, labels=labels, **brain
+            DrawScan,
+            f"draw_{contrast}",
+            raw_file=prepared.conformed,
+            in_file=prepared.image,
+            mask_file=prepared.mask,
+            labels=tissues.labels_file,
+            structures_file=tissues.structures_file,
+            novelty_file=self._novelty(contrast, model) if model else None,
         )
-        workflow.publish(prepared.image, named("preproc", contrast), sidecar, stripped=prepared.stripped)
-        given = {"GivenMask": scan.mask.name} if scan.mask else {}
-        workflow.publish(prepared.mask, named(contrast, "mask"), sidecar | {"Type": "Brain"} | given)
-        workflow.publish(novelty, named(contrast, "novelty"), sidecar | {"ModelHash": model.hash})
-        workflow.publish(figure.out_file, self.out / figure_path(self.session, contrast))
-        workflow.describe(f"Tissues were segmented with {SEGMENTERS[self.context.segmenter]}.")
-        return labels
+        sidecar = {"Sources": [self.session.scans[contrast].uri]}
+        workflow.publish(
+            prepared.image, self._named(contrast, "preproc", contrast), sidecar, stripped=prepared.stripped
+        )
+        publish_figures(workflow, figure, self.session, contrast, self.context)
+        return tissues
 
     def alignment(self, moving: str, fixed: str, labels: Port) -> None:
         workflow = self.workflow
@@ -89,13 +142,13 @@ class _SessionBuilder:
         workflow.publish(aligned.transform_file, self.out / transform_path(scan, "rigid", moving, fixed))
         path = self.out / image_path(scan, moving, space=fixed, desc="preproc")
         workflow.publish(aligned.out_file, path, sidecar, stripped=self.scans[moving].stripped)
-        workflow.publish(figure.out_file, self.out / figure_path(self.session, f"{moving}AlignedTo{fixed}"))
+        publish_figures(workflow, figure, self.session, f"{moving}AlignedTo{fixed}", self.context)
         workflow.describe("Contrasts of one session were aligned rigidly by mutual information.")
 
-    def evaluation(self, task: Task, made: Outputs, source_labels: Port, priors: Port | None) -> Port:
+    def evaluation(self, task: Task, made: Outputs, source_labels: Port, priors: Port | None) -> None:
         first = self.scans[task.sources[0]]
         real = self.aligned.get((task.target, task.sources[0]))
-        return self.workflow.nest(
+        self.workflow.nest(
             init_evaluation_wf(self.jobs, task, self.context),
             image=made.image,
             lookup=made.lookup,
@@ -103,53 +156,53 @@ class _SessionBuilder:
             source_labels=source_labels,
             real=real.out_file if real else None,
             mask=first.mask,
+            outline=first.outline,
             priors=priors,
-        ).labels
-
-    def registration_scores(self, template: TemplateModel, registered: Outputs, labels: Port) -> None:
-        jobs = self.jobs
-        models = [template, *([jobs.syntheses[jobs.stand_in]] if jobs.stand_in else [])]
-        splits = [self.jobs.splits[model.name] for model in models]
-        row = {
-            "job": "registration",
-            "task": template.contrast,
-            "method": jobs.method,
-            "model": "+".join(model.hash for model in models),
-            "input": "synthetic" if jobs.stand_in else "real",
-            "segmenter": self.context.segmenter,
-            "split": next((split for split in splits if split != "test"), "test"),
-        }
-        inputs = {"to_template": registered.to_template, "measures": registered.measures, "labels": labels}
-        self.workflow.step(
-            ScoreRegistration, "score_registration", model_file=str(template.path), context=row, **inputs
         )
+
+
+def _add_registrations(build: _SessionBuilder, made: dict[Task, Outputs]) -> list[tuple[TemplateModel, Outputs]]:
+    """With a timeline, only the spaces that its template has reached can be reached."""
+    jobs, adding, own, maps = build.jobs, build.workflow.adding, None, []
+    timeline, spaces = jobs.timeline, jobs.spaces
+    if timeline:
+        spaces = [model for model in spaces if model.space.name in timeline.onward]
+    if timeline and timeline.model:
+        with adding(SUBJECT_PART):
+            own = build.registration(timeline.model, made, None)
+            maps.append((timeline.model, own))
+            if jobs.session.label == timeline.sessions[0].label:
+                build.subject_template(timeline, timeline.model)
+    for model in spaces:
+        with adding(model.space.part):
+            maps.append((model, build.registration(model, made, own)))
+    return maps
 
 
 def init_session_wf(jobs: Jobs, context: Context) -> Workflow:
     """Prepare a session's scans, synthesize, register, segment, score and draw."""
     build = _SessionBuilder(jobs, context)
-    adding, template, anchor = build.workflow.adding, jobs.template, jobs.anchor
+    adding = build.workflow.adding
     made: dict[Task, Outputs] = {}
     priors: dict[str, Port] = {}
-    labels: dict[str | Task, Port] = {}
+    tissues: dict[str, Outputs] = {}
     for task in jobs.syntheses:
         with adding(Part("synthesis", str(task))):
             made[task] = build.synthesis(task)
-    if template and anchor:
-        with adding(template.space.part):
-            registered = build.registration(anchor, made[jobs.stand_in] if jobs.stand_in else build.scans[anchor])
+    maps = _add_registrations(build, made)
     for contrast, model in jobs.contrasts.items():
         with adding(Part("input", contrast)):
-            if template and context.segmentation.priors:
-                priors[contrast] = build.priors(contrast, template, registered)
-            labels[contrast] = build.scan(contrast, model, priors.get(contrast))
+            for template, registered in maps:
+                if template is jobs.template and context.segmentation.priors:
+                    priors[contrast] = build.priors(contrast, template, registered)
+            tissues[contrast] = build.scan(contrast, model, priors.get(contrast))
     for moving, fixed in build.aligned:
         with adding(Part("alignment", f"{moving}:{fixed}")):
-            build.alignment(moving, fixed, labels[fixed])
+            build.alignment(moving, fixed, tissues[fixed].labels_file)
     for task in jobs.syntheses:
         with adding(Part("synthesis", str(task))):
-            labels[task] = build.evaluation(task, made[task], labels[task.sources[0]], priors.get(task.sources[0]))
-    if template and anchor:
+            build.evaluation(task, made[task], tissues[task.sources[0]].labels_file, priors.get(task.sources[0]))
+    for template, registered in maps:
         with adding(template.space.part):
-            build.registration_scores(template, registered, labels[jobs.stand_in or anchor])
+            build.warping(template, registered, tissues[jobs.scan_for(template).contrast])
     return build.workflow

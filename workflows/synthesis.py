@@ -5,12 +5,12 @@ from typing import Any
 from ..interfaces.figures import DrawSynthesis
 from ..interfaces.jobs import Jobs
 from ..interfaces.models import SynthesisModel
-from ..interfaces.naming import figure_path, image_path
+from ..interfaces.naming import image_path
 from ..interfaces.scoring import ScoreImage
 from ..interfaces.study import Context, Task
 from ..interfaces.synthesis import Synthesize
-from .outputs import add_tissues, describe_origin
-from .wiring import Needs, Workflow
+from .outputs import SEGMENTERS, add_segmentation, add_tissues, describe_origin, publish_figures
+from .wiring import Needs, Port, Workflow
 
 _TERMS = ("reconstruction", "association", "normalisation", "mmd", "laplacian", "subspace")
 
@@ -72,37 +72,38 @@ def init_evaluation_wf(jobs: Jobs, task: Task, context: Context) -> Workflow:
     """Segment and draw a synthetic image. With the real target, score it beside two baselines.
 
     Inputs, on the first source's grid: ``image``, ``lookup``, ``source``, ``source_labels``, ``real``,
-    ``mask`` and ``priors``. Output: ``labels``.
+    ``mask``, ``outline`` and ``priors``.
     """
     session, model = jobs.session, jobs.syntheses[task]
     workflow = Workflow(f"judge_{task.name}")
     first = session.scans[task.sources[0]]
-    given = workflow.inputnode("image", "lookup", "source", "source_labels", "real", "mask", "priors")
+    given = workflow.inputnode("image", "lookup", "source", "source_labels", "real", "mask", "outline", "priors")
     sidecar = {
         "Synthetic": True,
         "Sources": [session.scans[c].uri for c in task.sources],
         "ModelHash": model.hash,
     }
     alike: dict[str, Any] = {"contrast": task.target, "mask_file": given.mask, "priors_file": given.priors}
-    labels = add_tissues(workflow, task.name, first, context, sidecar, in_file=given.image, **alike)
+    alike |= {"outline_file": given.outline, "is_own_outline": False}
+    labels = add_tissues(workflow, task.name, first, context, sidecar, in_file=given.image, **alike).labels_file
     shown = {"in_file": given.image, "labels": labels, "source_file": given.source, "real_file": given.real}
     figure = workflow.step(DrawSynthesis, "draw", mask_file=given.mask, **shown)
-    workflow.publish(figure.out_file, context.output_dir / figure_path(session, task.name))
-    workflow.outputnode(labels=labels)
+    publish_figures(workflow, figure, session, task.name, context)
     if not session.has(task.target):
         return workflow
 
-    real = {
-        "real_file": given.real,
-        "real_labels": add_tissues(workflow, "real", first, context, in_file=given.real, **alike),
-    }
+    def judged(name: str, image: Port, **inputs: Any) -> Port:
+        return add_segmentation(workflow, name, first, context, in_file=image, **alike | inputs).labels_file
+
+    real = {"real_file": given.real, "real_labels": judged("real", given.real)}
     methods = {"synthetic": (given.image, labels), "copy": (given.source, given.source_labels)}
+    if context.judge != context.segmenter:
+        methods["synthetic"] = given.image, judged("synthetic", given.image, checked=False)
+        methods["copy"] = given.source, judged("copy", given.source, contrast=task.sources[0], checked=False)
+        workflow.__desc__ = f"The tissues of synthetic and real images were compared with {SEGMENTERS[context.judge]}."
     if model.has_baseline:
-        methods["lookup"] = (
-            given.lookup,
-            add_tissues(workflow, "lookup", first, context, in_file=given.lookup, **alike),
-        )
-    row = {"job": "synthesis", "task": str(task), "model": model.hash, "input": "real", "segmenter": context.segmenter}
+        methods["lookup"] = given.lookup, judged("lookup", given.lookup, checked=False)
+    row = {"job": "synthesis", "task": str(task), "model": model.hash, "input": "real", "segmenter": context.judge}
     for method, (image, tissues) in methods.items():
         columns = row | {"method": method, "split": jobs.splits[model.name]}
         workflow.step(

@@ -125,7 +125,7 @@ class Workflow(LiterateWorkflow):
     def outputnode(self, **ports: Port) -> None:
         self._feed(Node(IdentityInterface(fields=list(ports)), "outputnode"), ports)
 
-    def publish(self, port: Port, path: Path, sidecar: dict[str, Any] | None = None, **inputs: Any) -> None:
-        """Write ``port``'s file as a derivative."""
+    def publish(self, port: Port | str, path: Path, sidecar: dict[str, Any] | None = None, **inputs: Any) -> None:
+        """Write a file, or ``port``'s, as a derivative."""
         name = "publish_" + "".join(c if c.isalnum() else "_" for c in path.name)
         self.step(Publish, name, Needs(mem_gb=0.1), in_file=port, out_file=str(path), sidecar=sidecar, **inputs)

@@ -4,14 +4,12 @@ import base64
 from io import BytesIO
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...interfaces.models import SynthesisModel, TemplateModel
 from ...pipeline.lddmm.template import brain_of
 from ...pipeline.transcscn.training import chosen_row
-from ..table import COLUMNS
 
 _SPLIT_COLOURS = {"training": "#a0a7b0", "validation": "#e69f00", "test": "#0b63b6"}
 _TILES = 32
@@ -78,23 +76,4 @@ def atoms(model: TemplateModel) -> str:
     for axes, name in zip(panels, ("appearance", "momentum"), strict=True):
         bank = model.arrays[f"stage/0/{name}"]
         _show_tiles(axes, bank.reshape(len(bank), -1, *shape)[:, 0, :, :, shape[2] // 2], f"{name} atoms, first stage")
-    return _embedded(figure)
-
-
-def distributions(rows: pd.DataFrame, metrics: list[str]) -> str:
-    """A dot for each session, by method, coloured by what its subject was to the model."""
-    figure, panels = _panels(len(metrics), 2.6)
-    methods = sorted(rows.method.unique())
-    places = rows.method.map(methods.index) + np.random.default_rng(0).uniform(-0.18, 0.18, len(rows))
-    for axes, metric in zip(panels, metrics, strict=True):
-        for split, colour in _SPLIT_COLOURS.items():
-            if (chosen := rows.split == split).any():
-                axes.plot(places[chosen], rows[metric][chosen], "o", color=colour, markersize=4, alpha=0.8, label=split)
-        axes.set(
-            xticks=range(len(methods)),
-            xticklabels=methods,
-            xlim=(-0.6, len(methods) - 0.4),
-            title=COLUMNS[metric]["LongName"],
-        )
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return _embedded(figure)

@@ -1,6 +1,7 @@
 """A subject's report: its warnings and scores, and the picture of each of its derivatives."""
 
-from ...interfaces.study import Part
+from pathlib import Path
+
 from ..dataset import methods_text
 from ..records import Record
 from ..table import metrics_table
@@ -16,7 +17,7 @@ _CAPTIONS = {
     "synthesis": (
         "Synthetic {1} from {0}",
         "The real scan and the error are shown where the session has one. "
-        "Lesions that the source does not show will be missing.",
+        "Lesions that the source does not show will be missing, and bright spots can be invented.",
     ),
     "registration": (
         "Registration to the {0} template",
@@ -29,9 +30,21 @@ def report_name(subject: str) -> str:
     return f"sub-{subject}.html"
 
 
-def _picture(part: Part, path: str) -> dict[str, str]:
-    title, caption = _CAPTIONS[part.role]
-    return {"title": title.format(*part.name.split(":")), "caption": caption, "path": path}
+def _pictures(record: Record) -> list[dict[str, str | None]]:
+    pictures = []
+    for one in record.ordered():
+        if path := one.file_ending("_figure.jpg"):
+            title, caption = _CAPTIONS[one.part.role]
+            pictures.append(
+                {
+                    "title": title.format(*one.part.name.split(":")),
+                    "caption": caption,
+                    "anchor": Path(path).stem,
+                    "path": path,
+                    "flicker": one.file_ending("_flicker.jpg"),
+                }
+            )
+    return pictures
 
 
 def subject_report(records: list[Record]) -> str:
@@ -45,6 +58,7 @@ def subject_report(records: list[Record]) -> str:
         tables={
             job: html_table(rows, [label for label in labels if rows[label].notna().any()]) for job, rows in scored
         },
-        pictures={r.name: [_picture(one.part, one.figure) for one in r.ordered() if one.figure] for r in records},
+        pictures={record.name: _pictures(record) for record in records},
+        commands=sorted({record.command for record in records} - {""}),
         methods=methods_text(max((record.methods for record in records), key=len)),
     )

@@ -1,1 +1,1 @@
-"""Where things are in a head: alignment, masks and tissues."""
+"""Where things are in a head: its brain, its tissues and its structures."""

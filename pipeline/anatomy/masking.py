@@ -1,49 +1,41 @@
-"""Deciding what kind of scan this is, and where its head and brain are."""
+"""Where a scan's head and brain are, and whether it came without skull."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import require
-from ..volume import Volume
-from .atlas import Atlas
-from .morphology import brain_of_slice, fill_holes, head_mask, is_stripped
+from ..volume import Volume, bounding_box
+from .morphology import brain_of_slice, fill_holes, head_mask
+from .outline import Outline, outline
 from .regions import region_map
+from .views import Networks
 
-_LEAST_FIT = 0.15
+_MOST_BEYOND_BRAIN = 0.12  # Of a stripped scan's signal. Skull and scalp alone make up over a quarter of a head.
 
 
 @dataclass(frozen=True)
 class Located:
-    """``pose`` maps the atlas's mm to the scan's; for a single slice it only gives the plane's axes.
-
-    ``fluid_over_white`` is the ratio of those tissues' intensities, or NaN where it cannot be told.
-    """
+    """``pose`` maps the atlas's mm to the scan's. For a single slice, which has no ``outline``, it gives the axes."""
 
     region: np.ndarray
     pose: np.ndarray
     stripped: bool
-    is_final: bool
-    fluid_over_white: float
+    outline: Outline | None
 
 
-def locate_brain(image: Volume, atlas: Atlas, given: np.ndarray | None = None) -> Located:
-    """A stripped scan keeps its own support, and a ``given`` mask is kept; otherwise the brain is a rough one."""
-    head = head_mask(image)
-    support = image.data > 0
-    pose = np.eye(4)
-    ratio = np.nan
+def locate_brain(networks: Networks, image: Volume) -> Located:
+    """A stripped scan keeps its own support as its brain."""
+    support, found = image.data > 0, None
     if image.is_slice:
+        pose = np.eye(4)
         pose[:3, :3] = image.affine[:3, :3] / image.spacing
         brain = brain_of_slice(image)
-        stripped = brain is None
     else:
-        stripped = is_stripped(image, head)
-        pose, fit = atlas.locate(image, head, stripped)
-        require(stripped or given is not None or fit > _LEAST_FIT, "no head could be found in the scan")
-        brain = None if stripped else atlas.depth.onto(image, np.linalg.inv(pose), extend=True).data < 0
-        ratio = atlas.fluid_over_white(image, pose)
-    if brain is None:
-        brain = head = fill_holes(support)
-    is_final = stripped or image.is_slice or given is not None
-    return Located(region_map(head, brain if given is None else given), pose, bool(stripped), bool(is_final), ratio)
+        found = outline(networks, image)
+        pose, inside = found.pose, found.brain(image)
+        brain = inside if np.count_nonzero(support & ~inside) > _MOST_BEYOND_BRAIN * np.count_nonzero(support) else None
+    if brain is not None:
+        return Located(region_map(head_mask(image), brain), pose, False, found)
+    box = bounding_box(support)
+    support[box] = fill_holes(support[box])
+    return Located(region_map(support, support), pose, True, found)

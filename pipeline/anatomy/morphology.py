@@ -11,9 +11,6 @@ from ..volume import Volume
 _ABOVE_AIR = 0.3  # Of Otsu's threshold, which lies between dark and bright tissue.
 _SOLID, _SEALED, _DEEP_INSIDE = 0.4, 0.2, 0.85  # Levels of a blurred mask: as it is, widened, and narrowed again.
 _WITHIN_15_MM = 0.025  # Of a mask blurred by 8 mm.
-_STRIPPED_EXCESS, _STRIPPED_FILL = 1.08, 0.9  # The most nonzero voxels, over the head's and over the array's.
-_SKULL_DEPTH_MM, _CROWN_MM = (7, 15), 80
-_SKULL_DARKNESS, _LEAST_SKULL = 0.35, 0.15  # Of the brain's median; and the share of the band that is so dark.
 
 
 def otsu(values: np.ndarray) -> float:
@@ -33,10 +30,7 @@ def fill_holes(mask: np.ndarray, in_plane: bool = False) -> np.ndarray:
     links = ndimage.generate_binary_structure(3, 1)
     if in_plane or mask.shape[2] == 1:
         links[..., ::2] = False
-    labels, count = ndimage.label(~np.pad(mask, 1), links)
-    open_air = np.zeros(count + 1, bool)
-    open_air[labels[0, 0]] = True
-    return ~open_air[labels[1:-1, 1:-1, 1:-1]]
+    return ndimage.binary_fill_holes(mask, links)
 
 
 def head_mask(image: Volume) -> np.ndarray:
@@ -54,21 +48,8 @@ def around_brain(image: Volume, brain: np.ndarray) -> np.ndarray:
     return (separable.smooth(brain.astype(np.float32), 8 / image.spacing) > _WITHIN_15_MM) & (image.data > 0)
 
 
-def is_stripped(image: Volume, head: np.ndarray) -> bool:
-    """Whether a volume has only zeros around it, and under its surface no dark band that could be skull."""
-    if np.count_nonzero(image.data) > min(_STRIPPED_EXCESS * np.count_nonzero(head), _STRIPPED_FILL * head.size):
-        return False
-    coarse = image.coarsened(2.0)
-    inside = image.holding(head.astype(np.float32)).onto(coarse).data > 0.5
-    heights = coarse.positions()[2]
-    depth = ndimage.distance_transform_edt(inside, coarse.spacing)
-    band = (depth > _SKULL_DEPTH_MM[0]) & (depth < _SKULL_DEPTH_MM[1]) & (heights > heights[inside].max() - _CROWN_MM)
-    dark = coarse.data[band] < _SKULL_DARKNESS * np.median(coarse.data[depth > depth.max() / 2])
-    return bool(dark.sum() <= _LEAST_SKULL * dark.size)
-
-
 def brain_of_slice(image: Volume) -> np.ndarray | None:
-    """The brain in a single slice, which no atlas can be fitted to; ``None`` if it is stripped already.
+    """The brain in a single slice, which the anatomy model cannot read; ``None`` if it is stripped already.
 
     Erosion parts the brain from the scalp. A stripped slice has nothing but zeros around what is left.
     """

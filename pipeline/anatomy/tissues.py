@@ -1,6 +1,7 @@
 """Tissue segmentation by a hidden Markov random field with EM (Zhang, Brady and Smith 2001)."""
 
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
@@ -28,12 +29,30 @@ class SegmentationSettings:
         require(self.iterations > 0 and self.bias_fwhm_mm > 0, "iterations and bias_fwhm_mm must be above 0")
 
 
-def name_classes(probabilities: np.ndarray, image: np.ndarray, contrast: str) -> np.ndarray:
-    """Put three classes, given in any order, into the order of `TISSUES`, by how bright each really is."""
+def _named_by_brightness(probabilities: np.ndarray, image: np.ndarray, contrast: str) -> np.ndarray:
+    """Put three classes, given in any order, into the order of `TISSUES`."""
     sizes = probabilities.reshape(3, -1).sum(1)
     require(sizes.all(), "the segmentation found fewer than three tissues")
     by_brightness = np.argsort(probabilities.reshape(3, -1) @ image.ravel() / sizes)
     return probabilities[by_brightness[[DARK_TO_BRIGHT[contrast].index(tissue) for tissue in TISSUES]]]
+
+
+def matching_order(classes: np.ndarray, anatomy: np.ndarray) -> np.ndarray:
+    """The order that lays three unnamed classes (3, ...) best on the ``anatomy``'s GM, WM and CSF."""
+    overlaps = anatomy.reshape(3, -1) @ classes.reshape(3, -1).T
+    return np.array(max(permutations(range(3)), key=lambda order: overlaps[range(3), order].sum()))
+
+
+def dark_rim(image: Volume, mask: np.ndarray, contrast: str, anatomy: np.ndarray) -> np.ndarray:
+    """The bone and dura at a mask's edge, which the ``anatomy`` counts as fluid. In T1w they look like it too."""
+    if contrast == "T1w":
+        return np.zeros_like(mask)
+    window = [
+        separable.box(size, max(2 * _RIM_MM / mm + 1, 3)) for size, mm in zip(mask.shape, image.spacing, strict=True)
+    ]
+    at_edge = mask & (separable.apply(mask.astype(np.float32), window) < 0.99)
+    white = np.average(image.data[mask], weights=anatomy[1, mask] ** 4 + 1e-9)
+    return at_edge & ((anatomy[2] > 0.5) | (image.data < 0.8 * white))
 
 
 def hard_labels(probabilities: np.ndarray) -> np.ndarray:
@@ -163,7 +182,7 @@ def segment(
         total = weights.sum(0)
         corrected = logs - brain.smooth_mean(total * logs - means[:, 0] @ weights, total)
 
-    classes = name_classes(classes, intensities, contrast)
+    classes = _named_by_brightness(classes, intensities, contrast)
     bone = ~trusted & (corrected < means.min() - 2 * precisions[means.argmin(), 0] ** -0.5)
     classes[:, bone] = np.eye(3)[:, [TISSUES.index("CSF")]]
     probabilities = np.zeros((3, *mask.shape), np.float32)

@@ -31,9 +31,14 @@ class Mapped:
 
 
 def map_subject(space: Space, subject: Subject, momentum: np.ndarray) -> Mapped:
-    """Shoot ``momentum``, and bring the result to the host. A map that misses the template is refused."""
+    """Shoot ``momentum``, and bring the result to the host."""
     template = space.template.holding(to_numpy(space.template.data))
     field = template.holding(to_numpy(space.displacement(like(momentum, space.template.data)).data))
+    return judge_map(template, subject, field)
+
+
+def judge_map(template: Volume, subject: Subject, field: Volume) -> Mapped:
+    """A map that misses the template is refused."""
     image = subject.image.padded().smoothed_for(template.spacing[0])
     warped, brain = pull(image, field, subject.affine), brain_of(template)
     valid = np.ones(template.shape, bool)

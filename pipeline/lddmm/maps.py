@@ -1,7 +1,5 @@
 """Dense maps as displacement fields: volumes (3, x, y, z) of RAS millimetres."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from .. import separable
@@ -126,30 +124,25 @@ def jacobian(field: Volume) -> Volume:
     return field.holding(determinant(columns))
 
 
-@dataclass(frozen=True)
-class Fields:
-    """Both directions with the affine part included, as ITK wants them.
+def forward_field(field: Volume, affine: np.ndarray) -> Volume:
+    """Join a deformation of template space with the ``affine`` that then leads into a subject, as ITK wants it.
 
-    ``to_template`` lies on the template's grid and points into the subject, so it resamples the subject
-    into template space. ``to_subject`` lies on the subject's grid and points into the template.
+    The result lies on the template's grid and points into the subject, so it resamples the subject into template space.
     """
-
-    to_template: Volume
-    to_subject: Volume
-
-    def round_trip(self, inside: Array) -> float:
-        """The mean error, in voxels, of going from the template's voxels ``inside`` to the subject and back."""
-        start = self.to_template.positions()[:, inside]
-        miss = follow(self.to_subject, start + self.to_template.data[:, inside]) - start
-        miss = transform_points(np.linalg.inv(self.to_template.affine) * [1, 1, 1, 0], miss)
-        return float(((miss * miss).sum(0) ** 0.5).mean())
-
-
-def with_affine(field: Volume, affine: np.ndarray, subject: Volume) -> Fields:
-    """Join a deformation of template space with the ``affine`` that then leads onto ``subject``'s grid."""
     positions = field.positions()
-    forward = transform_points(affine, positions + field.data) - positions
-    # The inverse is solved at the subject's own voxels; interpolating it there would add to its error.
+    return field.holding(transform_points(affine, positions + field.data) - positions)
+
+
+def inverse_field(field: Volume, affine: np.ndarray, subject: Volume) -> Volume:
+    """The inverse of `forward_field`. It is solved at the subject's own voxels, since interpolation would add error."""
     backward = _origins(field, transform_points(np.linalg.inv(affine), subject.positions()))
     backward -= subject.positions()
-    return Fields(field.holding(forward), unfolded(subject.holding(backward)))
+    return unfolded(subject.holding(backward))
+
+
+def round_trip(forward: Volume, inverse: Volume, inside: Array) -> float:
+    """The mean error, in voxels, of going from the template's voxels ``inside`` to the subject and back."""
+    start = forward.positions()[:, inside]
+    miss = follow(inverse, start + forward.data[:, inside]) - start
+    miss = transform_points(np.linalg.inv(forward.affine) * [1, 1, 1, 0], miss)
+    return float(((miss * miss).sum(0) ** 0.5).mean())

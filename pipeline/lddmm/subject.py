@@ -7,15 +7,13 @@ from scipy import ndimage
 from scipy.linalg import polar
 
 from .. import separable
+from ..cuts import find_cuts
 from ..errors import require
 from ..volume import Volume, bounding_box, translation
 
 _MARGIN_MM = 12.0  # How far a gap is filled in, and so how far a map may stray into it unharmed.
 _RIM_MM = 1.0  # Voxels this near to a gap are partly in it.
 _THINNEST_GAP_MM = 3.0
-
-# A brain that ends by itself tapers, so its last slice is small, and much smaller than one 3 mm further in.
-_TAPER_MM, _TAPER, _SMALLEST_FACE = 3.0, 0.6, 0.03
 
 
 @dataclass(frozen=True)
@@ -42,20 +40,6 @@ class Subject:
         if self.weight is None:
             return np.ones(grid.shape, bool)
         return self.weight.onto(grid, self.affine, extend=True).data > 0.5
-
-
-def _cut_faces(mask: np.ndarray, spacing: np.ndarray) -> list[tuple[slice, ...]]:
-    """The parts of the array beyond each side at which the brain ends flat, in an array that has room around it."""
-    power = 0.5 if mask.shape[2] == 1 else 1  # On a single slice, faces are lengths.
-    beyond = []
-    for axis in np.flatnonzero(np.array(mask.shape) > 1):
-        areas = mask.sum(tuple({0, 1, 2} - {axis}))
-        first, last = np.flatnonzero(areas)[[0, -1]]
-        depth = min(max(round(_TAPER_MM / spacing[axis]), 1), last - first)
-        for end, inner, side in ((first, first + depth, slice(first)), (last, last - depth, slice(last + 1, None))):
-            if areas[end] > max(_TAPER**power * areas[inner], _SMALLEST_FACE**power * areas.max()):
-                beyond.append((*[slice(None)] * axis, side))
-    return beyond
 
 
 def _blank_parts(brain: Volume, mask: np.ndarray) -> np.ndarray:
@@ -89,8 +73,8 @@ def roughly_placed(image: Volume, mask: np.ndarray, pose: np.ndarray, lesion: np
     roomy = tight.padded(np.ceil(_MARGIN_MM / image.spacing).astype(int))
     brain, inside, gaps = roomy.holding(roomy.data[0]), roomy.data[1] > 0, roomy.data[2] > 0
     gaps |= _blank_parts(brain, inside)
-    for side in _cut_faces(inside, image.spacing):
-        gaps[side] = True
+    for cut in find_cuts(inside, image.spacing):
+        gaps[cut.beyond] = True
 
     weight = None
     if gaps.any():

@@ -90,5 +90,8 @@ class Network:
         assert above is not None
         return above
 
+    def translate(self, images: Array) -> Node:
+        return self.decode(self.project(self.encode(Node(images), "source")))
+
     def synthesize(self, images: Array) -> Array:
-        return self.decode(self.project(self.encode(Node(images), "source"))).value
+        return self.translate(images).value

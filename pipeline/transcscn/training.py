@@ -79,6 +79,15 @@ def pretrain(network: Network, sources: Array, targets: Array, settings: Synthes
         network.weights[f"decoder.{layer}.projector"][0, 0] = unit_norm(projector)
 
 
+def descend(network: Network, total: Node, settings: SynthesisSettings, step: int, steps: int) -> None:
+    """One step down the gradient of ``total``, at a rate that warms up and then falls as a cosine."""
+    backward(total)
+    schedule = min(step / (0.03 * steps), 1) * (0.505 + 0.495 * cos(pi * step / steps))
+    gradients, state = network.gradients(), network.weights
+    adam_step(state, gradients, settings.learning_rate * schedule, step, settings.basis_interval)
+    state |= {name: unit_norm(state[name]) for name in gradients if name.endswith(".filters")}
+
+
 class _Trainer:
     """Training's whole state is ``state``, so a run that resumes from it ends exactly as one never stopped."""
 
@@ -104,11 +113,7 @@ class _Trainer:
         network = Network(self.state, self.settings.strides, training=True)
         sources, targets, weights = self.batch(examples, 0, step)
         total = loss(network, sources, targets, weights, self.settings)
-        backward(total)
-        schedule = min(step / (0.03 * steps), 1) * (0.505 + 0.495 * cos(pi * step / steps))
-        gradients = network.gradients()
-        adam_step(self.state, gradients, self.settings.learning_rate * schedule, step, self.settings.basis_interval)
-        self.state |= {name: unit_norm(self.state[name]) for name in gradients if name.endswith(".filters")}
+        descend(network, total, self.settings, step, steps)
         return float(total.value)
 
     def validate(self, examples: Sequence[Example]) -> float:

@@ -30,19 +30,19 @@ def test_a_moved_study_is_up_to_date_and_says_what_comes_next(slices):
 
 
 def test_a_plus_in_a_label_hides_no_picture(finished_slices):
-    assert (finished_slices.out / "sub-3.html").read_text().count("ses-a+b_desc-") == 7
+    assert (finished_slices.out / "sub-3.html").read_text().count('src="sub-3/figures/sub-3_ses-a+b_') == 14
 
 
 def test_a_replaced_scan_takes_its_results_along_and_no_others(slices):
-    before = times(slices, "sub-1/anat/*_desc-T2w_*")
-    slices.put("sub-1_T1w", 99)
-    assert "Out of date: sub-1: its T1w scan has changed" in slices.run("group")
+    before = times(slices, "sub-1/anat/*_desc-T1w_*")
+    slices.put("sub-1_T2w", 99)
+    assert "Out of date: sub-1: its T2w scan has changed" in slices.run("group")
     assert "sub-1\tn/a\toutdated" in slices.table()
     assert [row["task"] for row in load_records(slices.out, "1")[0].scores].count("T1w:T2w") == 3
     assert not any(line.startswith("sub-1") and "synthetic" in line for line in slices.table().splitlines())
     slices.run("participant", "--register", "T1w")
     assert not list(slices.out.glob("sub-1/anat/*synthFrom*"))
-    assert times(slices, "sub-1/anat/*_desc-T2w_*") == before
+    assert times(slices, "sub-1/anat/*_desc-T1w_*") == before
 
 
 def test_a_scan_replaced_during_a_run_is_redone(slices, monkeypatch):
@@ -175,7 +175,7 @@ def test_a_scan_damaged_since_it_was_cached_fails_alone(slices, how):
     assert "training goes on without sub-2" in said
     said = sparsebrain(slices.root, slices.out, "participant", *options, code=1, cwd=slices.folder)
     assert "sub-2_T1w.nii.gz: cannot be read" in said
-    assert sorted(path.name[:5] for path in slices.out.rglob("sub-*_jacobian.nii.gz")) == ["sub-1", "sub-3", "sub-3"]
+    assert sorted(path.name[:5] for path in slices.out.rglob("*study_jacobian.nii.gz")) == ["sub-1", "sub-3", "sub-3"]
 
 
 def test_the_first_failure_can_stop_the_run(slices):

@@ -19,6 +19,7 @@ def test_the_demo_goes_from_an_empty_folder_to_a_report(tmp_path, monkeypatch, c
         (root / "dataset_description.json").write_text(json.dumps({"Name": simulated.NAME}))
 
     options = ["--config", tmp_path / "settings.toml", "--nprocs", 1, "--device", "cpu", "--segmenter", "builtin"]
+    monkeypatch.setattr(demo, "SPACES", ["--longitudinal"])
     monkeypatch.setattr(simulated, "simulate_study", simulate_slices)
     monkeypatch.setattr(sys, "argv", ["sparsebrain-demo", *map(str, [tmp_path, *options])])
     demo.main()

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from nipype.pipeline.plugins.multiproc import MultiProcPlugin, run_node
-from support import command, content, sparsebrain
+from support import QUICKLY, command, content, sparsebrain
 
 from sparsebrain.bids_app import machine
 from sparsebrain.bids_app.boutiques import descriptor
@@ -50,8 +50,7 @@ def applying(study, derivatives, out, *subjects):
         "participant",
         "--models",
         derivatives / "models",
-        "--segmenter",
-        "builtin",
+        *QUICKLY,
         "--participant-label",
         *subjects,
     )
@@ -124,8 +123,7 @@ def test_a_killed_training_resumes_offline_and_homeless_to_the_same_results(stud
         "participant",
         "--participant-label",
         "06",
-        "--segmenter",
-        "builtin",
+        *QUICKLY,
         "--write-graph",
         env=environment,
     )
@@ -142,7 +140,7 @@ def test_a_killed_training_resumes_offline_and_homeless_to_the_same_results(stud
 def test_a_first_run_killed_between_two_models_trains_the_other(study, training, tmp_path):
     root, out = tmp_path / "bids", tmp_path / "out"
     shutil.copytree(study, root, ignore=shutil.ignore_patterns("sub-0[345]"))
-    arguments = (root, out, "participant", *training[-2:], "--segmenter", "builtin")
+    arguments = (root, out, "participant", *training[-2:], *QUICKLY)
     with subprocess.Popen(command(*arguments, "--nprocs", 1)) as process:
         wait_for(lambda: list(out.glob("models/*/model.json")), process)
         process.kill()
@@ -184,7 +182,10 @@ def test_a_job_that_the_scheduler_refuses_gets_one_message(study, derivatives, t
 
 
 def test_finished_work_keeps_only_its_prepared_scans(derivatives):
-    assert [step.name for step in derivatives.glob("work/*/sparsebrain/sub-06/*")] == ["prepare_T2w"]
+    assert {step.name for step in derivatives.glob("work/*/sparsebrain/sub-06/*")} == {
+        "prepare_T2w",
+        "prepare_T2w_mask",
+    }
     assert not list(derivatives.glob("work/*/sparsebrain/template*/*"))
 
 

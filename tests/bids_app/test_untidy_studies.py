@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.ndimage import uniform_filter
-from support import sparsebrain
+from support import QUICKLY, sparsebrain
 
 from sparsebrain.interfaces.images import read, read_mask
 from sparsebrain.interfaces.models import Model
@@ -54,7 +54,7 @@ def untidy(study, derivatives, tmp_path_factory):
     save(root, "absent", scan).unlink()
     (root / "sub-absent/anat/sub-absent_T1w.nii.gz").symlink_to("annex/absent")
 
-    options = ["--models", derivatives / "models", "--derivatives", masks, "--segmenter", "builtin"]
+    options = ["--models", derivatives / "models", "--derivatives", masks, *QUICKLY]
     said = sparsebrain(root, out, "participant", *options, code=1)
     sparsebrain(root, out, "group")
     return out, said, brain
@@ -66,7 +66,7 @@ def output(untidy, subject, ending):
 
 def test_storage_and_scale_change_no_output(untidy):
     plain = sorted(untidy[0].glob("sub-marked/anat/*.nii.gz"))
-    assert len(plain) == 18
+    assert len(plain) == 27
     for path in plain:
         other = untidy[0] / "sub-sagittal/anat" / path.name.replace("sub-marked", "sub-sagittal_acq-sag_run-1")
         first, second = read(path, channels=True), read(other, channels=True)

@@ -19,7 +19,7 @@ from sparsebrain.pipeline.lddmm import (
 )
 from sparsebrain.pipeline.lddmm.folds import LEAST_JACOBIAN, in_voxels, least_determinants, unfolded
 from sparsebrain.pipeline.lddmm.mapping import map_subject
-from sparsebrain.pipeline.lddmm.maps import with_affine
+from sparsebrain.pipeline.lddmm.maps import forward_field, inverse_field, round_trip
 from sparsebrain.pipeline.lddmm.registration import Match
 from sparsebrain.pipeline.lddmm.template import brain_of, mean_stretch, place, recentre
 from sparsebrain.pipeline.volume import Volume, translation
@@ -104,7 +104,7 @@ def test_a_map_that_expands_fivefold_is_inverted():
     grid = Volume(np.zeros((40, 12, 12), np.float32), np.eye(4))
     field = grid.holding(np.zeros((3, *grid.shape), np.float32))
     field.data[0] = 6 * np.tanh((grid.positions()[0] - 20) / 1.5)
-    assert with_affine(field, np.eye(4), grid.padded(8)).round_trip(np.ones(grid.shape, bool)) < 0.1
+    assert round_trip(field, inverse_field(field, np.eye(4), grid.padded(8)), np.ones(grid.shape, bool)) < 0.1
 
 
 @pytest.mark.parametrize(("voxel", "kernel", "window"), [(0.7, 3, 9), (1, 3, 9), (2, 3, 12), (3, 4.5, 15)])
@@ -140,7 +140,8 @@ def test_a_known_deformation_is_recovered(rng, shape, kind, similarity):
 def test_forward_then_inverse_returns(rng, shape):
     space = Space(phantom(shape, rng), RegistrationSettings())
     field, affine = space.displacement(random_momentum(space, 2, rng)), np.diag([1.05, 0.95, 1, 1])
-    assert with_affine(field, affine, space.template.padded(3)).round_trip(brain_of(space.template)) < 0.03
+    fields = forward_field(field, affine), inverse_field(field, affine, space.template.padded(3))
+    assert round_trip(*fields, brain_of(space.template)) < 0.03
 
 
 def test_the_jacobian_is_above_one_where_the_subject_is_larger(rng):
@@ -157,7 +158,7 @@ def test_oblique_anisotropic_and_left_handed_grids_give_one_map(rng):
     maps = []
     for scan in (image, other):
         subject = place(space.template, scan, np.eye(4))
-        maps.append(with_affine(space.displacement(registration(subject)), subject.affine, scan).to_template.data)
+        maps.append(forward_field(space.displacement(registration(subject)), subject.affine).data)
     assert distance(*maps, brain_of(space.template)) < 0.4
 
 
