@@ -3,19 +3,20 @@
 import re
 import shutil
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import DATA, HERE, RESULTS, run_parts, show, sparsebrain, timed
 from registration_peers import GREEDY, greedy, overlap_of_fields
-from studies import carried_by_itk, in_session, output, overlap, sessions
+from studies import carried_by_itk, in_session, labels_path, output, overlap, sessions
 
 from sparsebrain.interfaces.files import read_json
 from sparsebrain.interfaces.images import read, read_mask, write
 from sparsebrain.interfaces.registration import read_subject
 from sparsebrain.interfaces.study import MNI_SPACE
-from sparsebrain.pipeline.lddmm import Subject
+from sparsebrain.pipeline.lddmm import Subject, pull
 from sparsebrain.pipeline.volume import Volume, bounding_box, translation
 
 OUT = output("oasis", "mni")
@@ -85,8 +86,27 @@ def peer() -> None:
     show("Greedy to MNI", pd.DataFrame(rows).T)
 
 
+def hollowed(image: Volume, session: str) -> Volume:
+    """Grey and white matter, by the hand labels, give up 2% of their volume to the fluid within the brain's outline."""
+    table = pd.read_csv(DATA / "truth" / "oasis" / "labels.tsv", sep="\t", index_col=0)
+    solid = np.isin(read(labels_path("oasis", session)).data, table.index[table.tissue.isin(["GM", "WM"])])
+    fluid = (image.data > 0) & ~solid
+    divergence = solid - fluid * (solid.sum() / fluid.sum())
+    waves = np.stack(np.meshgrid(*(2 * np.pi * np.fft.fftfreq(size) for size in image.shape), indexing="ij"))
+    power = (waves**2).sum(0)
+    flow = np.fft.ifftn(
+        -1j * waves * np.fft.fftn(divergence) * np.exp(-2 * power) / (power + 1e-9), axes=(1, 2, 3)
+    ).real
+    both = image.holding(np.stack([image.data, solid, image.data > 0], dtype=np.float32))
+    scale = 0.02
+    for _ in range(3):
+        data, left, inside = pull(both, image.holding(np.float32(scale * flow))).data
+        scale *= 0.02 / (1 - left.sum(dtype=float) / solid.sum())
+    return image.holding(data * (inside > 0.5))
+
+
 def longitudinal() -> None:
-    """The rescans; one pair with its sessions exchanged; and one whose rescan is shrunk by 2%."""
+    """The rescans; one pair exchanged; and rescans that have lost 2%, evenly or inside a fixed outline."""
     scans = {
         f"{s}_ses-{n}": read(in_session(DATA / "oasis", f"{s}_ses-{n}", "T1w.nii.gz"))
         for s in RESCANNED
@@ -94,10 +114,12 @@ def longitudinal() -> None:
     }
     first, second = scans["sub-1003_ses-1"], scans["sub-1003_ses-2"]
     centre = translation(second.centroid())
-    shrunk = second.onto(second, centre @ np.diag([0.98 ** (-1 / 3)] * 3 + [1]) @ np.linalg.inv(centre))
-    shrunk = shrunk.holding(shrunk.data * (shrunk.data > second.data[second.data > 0].min() / 2))
+    growth = centre @ np.diag([0.98 ** (-1 / 3)] * 3 + [1]) @ np.linalg.inv(centre)
+    shrunk = second.onto(second, growth)
+    shrunk = shrunk.holding(shrunk.data * (second.holding(np.float32(second.data > 0)).onto(second, growth).data > 0.5))
     scans |= {"sub-exchanged_ses-1": second, "sub-exchanged_ses-2": first}
     scans |= {"sub-shrunk_ses-1": first, "sub-shrunk_ses-2": shrunk}
+    scans |= {"sub-hollowed_ses-1": first, "sub-hollowed_ses-2": hollowed(second, "sub-1003_ses-2")}
     root = new_study("rescans", scans)
     cost = sparsebrain(
         root, out := root / "derivatives" / "out", "participant", *BUNDLED, "--longitudinal", "--output-spaces", "anat"
@@ -135,5 +157,34 @@ def morphometry() -> None:
     show("Age", pd.Series(rows).to_frame("value"))
 
 
+def filled() -> None:
+    """`ms-raw`, and its sessions again without their T1w: brain volumes by both ways, and the export."""
+    shutil.rmtree(root := RESULTS / "ms-filled", ignore_errors=True)
+    shutil.copytree(DATA / "ms-raw", root, copy_function=shutil.copyfile)
+    quick = ("--preset", "quick", "--output-spaces", "study")
+    sparsebrain(
+        root, out := root / "derivatives" / "out", "train", "--synthesize", "T2w:T1w", "--register", "T1w", *quick
+    )
+    paired = [path for path in sorted(root.glob("sub-*/ses-*/anat/*_T2w.nii.gz")) if any(path.parent.glob("*_T1w.*"))]
+    twins = {path.name.removesuffix("_T2w.nii.gz"): path for path in paired}
+    for name, scan in twins.items():
+        (path := in_session(root, f"{name}twin", "T2w.nii.gz")).parent.mkdir(parents=True)
+        shutil.copyfile(scan, path)
+    sparsebrain(root, out, "participant", *quick)
+    sparsebrain(root, out, "group", "--export", RESULTS / "ms-export")
+    rows, template = {}, read(out / "tpl-study" / "anat" / "tpl-study_T1w.nii.gz").data > 0.5
+    for name in twins:
+        sizes = []
+        valid = [read_mask(in_session(out, s, "space-study_desc-valid_mask.nii.gz")) for s in (name, f"{name}twin")]
+        for session, tissues in ((name, "T1w"), (f"{name}twin", "T1wSynthFromT2w")):
+            path = partial(in_session, out, session)
+            mask = read(path("desc-brain_mask.nii.gz"))
+            solid = sum(read(path(f"label-{t}_desc-{tissues}_probseg.nii.gz")).data for t in ("GM", "WM"))
+            mapped = read(path("space-study_desc-total_jacobian.nii.gz")).data[template & valid[0] & valid[1]]
+            sizes.append([mask.data.sum() * mask.spacing.prod(), solid.sum() * mask.spacing.prod(), mapped.sum()])
+        rows[name] = dict(zip(("mask", "GM + WM", "mapped"), 100 * (np.divide(*sizes[::-1]) - 1), strict=True))
+    show("Brain volume without the T1w, in percent more", pd.DataFrame(rows).T)
+
+
 if __name__ == "__main__":
-    run_parts(one_session, mni, peer, longitudinal, morphometry)
+    run_parts(one_session, mni, peer, longitudinal, morphometry, filled)

@@ -13,8 +13,8 @@ from ..pipeline.simulation import Head
 
 NAME = "Simulated study for the sparsebrain demo"
 
-DEMO_SUBJECTS: dict[str, Sequence[str]] = {f"{number:02}": CONTRASTS[:3] for number in range(1, 7)}
-DEMO_SUBJECTS |= {"07_ses-1": ("T1w", "FLAIR"), "07_ses-2": ("T1w",), "08": ("T2w", "PDw")}
+DEMO_SUBJECTS: dict[str, Sequence[str]] = {f"{number:02}": CONTRASTS[:3] for number in range(1, 6)}
+DEMO_SUBJECTS |= {"06_ses-1": ("T1w", "FLAIR"), "06_ses-2": ("T1w",), "07": ("T2w", "PDw")}
 
 _README = """These scans are simulated. No person was imaged.
 

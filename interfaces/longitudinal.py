@@ -1,12 +1,14 @@
 """One subject's sessions: their own template, and the way through it to another space."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from nipype.interfaces.base import File, InputMultiObject, traits
 
+from ..pipeline.anatomy.outline import outline
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
 from ..pipeline.lddmm.folds import unfolded
@@ -14,9 +16,8 @@ from ..pipeline.lddmm.mapping import judge_map
 from ..pipeline.lddmm.rounds import build_template
 from ..pipeline.lddmm.settings import RegistrationSettings
 from ..pipeline.lddmm.subject import Subject
-from ..pipeline.lddmm.template import brain_of
 from ..pipeline.transforms import Transform
-from .anatomy import tissues_of
+from .anatomy import anatomy_model, tissues_of
 from .base import ModelOutputSpec, Step, StepInputSpec, matrix_trait, needed_file, settings_trait
 from .images import read_field, write
 from .models import TemplateModel
@@ -25,6 +26,7 @@ from .study import SUBJECT_SPACE
 from .warping import MapOutputSpec, write_map
 
 _T1W_LEVELS = np.array([0.7, 1.0, 0.25], np.float32)
+_FAINTEST = 0.05  # Averaging leaves a halo around a stripped brain.
 
 
 class _BuildSubjectTemplateInputSpec(StepInputSpec):
@@ -37,7 +39,7 @@ class _BuildSubjectTemplateInputSpec(StepInputSpec):
 
 
 class _BuildSubjectTemplateOutputSpec(ModelOutputSpec):
-    template_file = File(desc="the template, with a mean of about 1 in the brain")
+    template_file = File(desc="the stripped template, with a mean of about 1 in the brain")
     mask_file = File(desc="its brain")
 
 
@@ -51,11 +53,16 @@ class BuildSubjectTemplate(Step):
         by_tissues = len(set(inputs.contrasts)) > 1
         looks = [Looks(contrast, _T1W_LEVELS) if by_tissues else None for contrast in inputs.contrasts]
         lesions = inputs.lesion_files or [None] * len(looks)
-        subjects = list(map(read_subject, inputs.in_files, inputs.mask_files, inputs.poses, lesions, looks))
+        subjects = list(
+            map(partial(read_subject, skull=True), inputs.in_files, inputs.mask_files, inputs.poses, lesions, looks)
+        )
         require(len({one.image.is_slice for one in subjects}) == 1, "its sessions mix single slices and volumes")
-        settings, contrast = inputs.settings.within_subject(), "T1w" if by_tissues else inputs.contrasts[0]
+        contrast = "T1w" if by_tissues else inputs.contrasts[0]
+        settings = replace(inputs.settings, template_rounds=1)  # One person's scans start nearly aligned.
         template = build_template(subjects, settings)
-        brain = brain_of(template)
+        brain = template.data > _FAINTEST
+        if not template.is_slice:
+            brain &= outline(anatomy_model().networks, template).brain(template)
         arrays = {
             "template": template.data,
             "affine": template.affine,
@@ -65,7 +72,7 @@ class BuildSubjectTemplate(Step):
         about |= {"subjects": {}, "settings": {"registration": asdict(settings)}}
         return {
             "model_file": TemplateModel(about, arrays).save(folder / "model"),
-            "template_file": write(folder / "template.nii", template),
+            "template_file": write(folder / "template.nii", template.holding(template.data * brain)),
             "mask_file": write(folder / "mask.nii", template.holding(brain)),
         }
 

@@ -1,5 +1,6 @@
 """Mapping one scan to a template."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ..pipeline.lddmm.mapping import map_subject
 from ..pipeline.lddmm.placement import check_placement
 from ..pipeline.lddmm.registration import Match, Registration
 from ..pipeline.lddmm.settings import RegistrationSettings
-from ..pipeline.lddmm.subject import Subject, roughly_placed
+from ..pipeline.lddmm.subject import Subject, roughly_placed, with_skull, without_outline
 from ..pipeline.lddmm.template import brain_of, place
 from ..pipeline.scdl.cascade import Cascade
 from ..pipeline.transforms import Transform
@@ -22,6 +23,7 @@ from .anatomy import tissues_of
 from .base import ComputeInputSpec, Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
 from .images import read, read_brain, read_field, read_lesion, write, write_field
 from .models import TemplateModel
+from .study import SUBJECT_SPACE
 from .warping import MapOutputSpec, write_map
 
 METHODS = ("predict", "refine", "optimize")
@@ -51,25 +53,33 @@ def looks_for(inputs: Any, model: TemplateModel) -> Looks | None:
     return Looks(inputs.by_tissues_of, levels.clip(0.1))
 
 
-def read_subject(image: str, mask: str, pose: Any, lesion: str | None = None, looks: Looks | None = None) -> Subject:
+def read_subject(
+    image: str, mask: str, pose: Any, lesion: str | None = None, looks: Looks | None = None, skull: bool = False
+) -> Subject:
+    """With ``skull``, a rim around the brain is kept too."""
     scan, brain = read_brain(image, mask)
     if looks:
         redrawn = np.tensordot(looks.levels, tissues_of(scan, brain & (scan.data > 0), looks.contrast), 1)
         scan = scan.holding(redrawn / redrawn[brain].mean())
     marked = read_lesion(lesion, scan, brain, 0.25) if lesion else None
-    subject = roughly_placed(scan, brain, np.array(pose) if pose else np.eye(4), marked)
+    subject = roughly_placed(
+        scan, with_skull(scan, brain) if skull else brain, np.array(pose) if pose else np.eye(4), marked
+    )
     upright = abs(subject.image.affine[2, 2]) > _AXIAL * subject.image.spacing[2]
     require(upright or not subject.image.is_slice, "a single slice must be axial, as ITK's 2D fields are")
     return subject
 
 
-def placed_subject(inputs: Any, template: Volume, looks: Looks | None = None) -> Subject:
-    """The brain of a `BrainInputSpec`, aligned affinely to ``template``."""
-    rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose, inputs.lesion_file, looks)
+def _placed(rough: Subject, template: Volume) -> Subject:
     require(
         rough.image.is_slice == template.is_slice, "one of the scan and the template is a single slice, the other not"
     )
     return place(template, rough.image, rough.affine, rough.weight)
+
+
+def placed_subject(inputs: Any, template: Volume) -> Subject:
+    """The brain of a `BrainInputSpec`, aligned affinely to ``template``."""
+    return _placed(read_subject(inputs.in_file, inputs.mask_file, inputs.pose, inputs.lesion_file), template)
 
 
 def registration_on(device: str, template: Volume, settings: RegistrationSettings) -> Registration:
@@ -110,12 +120,15 @@ class Register(Step):
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs, model = self.inputs, TemplateModel.load(self.inputs.model_file)
         require(inputs.method == "optimize" or model.has_predictor, f"{inputs.model_file}: has no predictor")
-        subject = placed_subject(inputs, model.template, looks_for(inputs, model))
+        is_own, looks = model.space.name == SUBJECT_SPACE, looks_for(inputs, model)
+        rough = read_subject(inputs.in_file, inputs.mask_file, inputs.pose, inputs.lesion_file, looks, is_own)
+        matched = _placed(without_outline(rough) if is_own else rough, model.template)
+        subject = replace(rough, affine=matched.affine)
         check_placement(model.template, subject, model.contrast)
         registration = registration_on(inputs.device, model.template, model.settings("registration"))
         space, settings = registration.space, registration.settings
         cascade = Cascade(space, model.settings("prediction"), model.stages(space.xp)) if model.has_predictor else None
-        found = find_momentum(registration, cascade, subject, inputs.method)
+        found = find_momentum(registration, cascade, matched, inputs.method)
         mapped = map_subject(space, subject, found)
         momentum = space.momentum_grid.holding(found[0] if space.scalar else found)
         files = {} if inputs.deformation_only else write_map(folder, model, mapped, subject.affine, inputs.in_file)

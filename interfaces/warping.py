@@ -18,6 +18,8 @@ from .base import Step, StepInputSpec, StepOutputSpec, matrix_trait, needed_file
 from .images import read, read_field, write, write_field, write_fractions
 from .models import TemplateModel
 
+_MOST_RESTORED = 0.015
+
 
 class MapOutputSpec(StepOutputSpec):
     to_template = File(desc="the ITK field that resamples the scan into template space")
@@ -67,6 +69,17 @@ def in_plane(volume: Volume) -> Volume:
     return Volume(volume.data, volume.affine * [[1], [1], [0], [1]] + np.diag([0, 0, 1, 0]))
 
 
+def _size(fractions: Volume) -> float:
+    return float(fractions.data.sum(dtype=float) * fractions.spacing[: 2 if fractions.is_slice else 3].prod())
+
+
+def _modulated(fractions: Volume, determinant: np.ndarray, native: Volume) -> Volume:
+    """Differences blur the determinant's peaks, which loses about 0.5% of thin fluid. One factor gives that back."""
+    product = fractions.holding(fractions.data * determinant)
+    factor = _size(native) / max(_size(product), 1e-9)
+    return product.holding(product.data * float(np.clip(factor, 1 - _MOST_RESTORED, 1 + _MOST_RESTORED)))
+
+
 class _WarpTissuesInputSpec(StepInputSpec):
     tissue_files = InputMultiObject(File(exists=True), desc="GM, WM and CSF, on the registered scan's grid")
     to_template = needed_file("from Register")
@@ -94,7 +107,9 @@ class WarpTissues(Step):
         native = in_plane(maps[0].holding(np.stack([tissue.data for tissue in maps])))
         warped = pull(native, read_field(self.inputs.to_template))
         determinant, outputs = read(self.inputs.total_jacobian_file).data, {}
-        for tissue, fractions in zip(TISSUES, warped.data, strict=True):
-            for name, data in ((tissue, fractions), (f"{tissue}_modulated", fractions * determinant)):
-                outputs[name] = write_fractions(folder / f"{name}.nii", warped.holding(data))
+        for index, tissue in enumerate(TISSUES):
+            fractions = warped.holding(warped.data[index])
+            modulated = _modulated(fractions, determinant, maps[index])
+            outputs[tissue] = write_fractions(folder / f"{tissue}.nii", fractions)
+            outputs[f"{tissue}_modulated"] = write_fractions(folder / f"{tissue}_modulated.nii", modulated)
         return outputs

@@ -40,10 +40,6 @@ class RegistrationSettings:
         window_mm = self.window_mm or round(6.0 + 3 * max(voxel_mm, 1), 2)
         return replace(self, kernel_mm=kernel_mm, window_mm=window_mm)
 
-    def within_subject(self) -> Self:
-        """For one person's sessions, which start nearly aligned, and whose noise must not pass for change."""
-        return replace(self, template_rounds=1, regularisation=3 * self.regularisation, evenness=3 * self.evenness)
-
 
 PLAIN = RegistrationSettings(kernel_mm=4, velocity_mm=3, wide_share=0, evenness=0, matching_mm=0, blur=1, noise=0.001)
 """One kernel, and images as sharp as each level allows. It serves where no Jacobian is read, and in format 1."""

@@ -14,6 +14,7 @@ from ..volume import Volume, bounding_box, translation
 _MARGIN_MM = 12.0  # How far a gap is filled in, and so how far a map may stray into it unharmed.
 _RIM_MM = 1.0  # Voxels this near to a gap are partly in it.
 _THINNEST_GAP_MM = 3.0
+_OUTLINE_MM, _SKULL_MM = 3.0, 6.0
 
 
 @dataclass(frozen=True)
@@ -87,3 +88,17 @@ def roughly_placed(image: Volume, mask: np.ndarray, pose: np.ndarray, lesion: np
     affine = translation(brain.centroid())
     affine[:3, :3] = polar(pose[:3, :3])[0]
     return Subject(brain, affine, weight)
+
+
+def with_skull(image: Volume, mask: np.ndarray) -> np.ndarray:
+    """A brain mask, widened into whatever the scan shows around it."""
+    is_near = separable.smooth(mask.astype(np.float32), _SKULL_MM / 2 / image.spacing) > 0.025
+    return mask | (is_near & (image.data > 0))
+
+
+def without_outline(subject: Subject) -> Subject:
+    """With no weight near the image's outline. Between one person's scans, that shows only how each was masked."""
+    image = subject.image.padded(np.ceil(_OUTLINE_MM / subject.image.spacing).astype(int))
+    is_inner = separable.smooth((image.data > 0).astype(np.float32), _OUTLINE_MM / 1.5 / image.spacing) > 0.93
+    weight = subject.weight.onto(image, extend=True).data if subject.weight else np.float32(1)
+    return Subject(subject.image, subject.affine, image.holding(is_inner * weight))

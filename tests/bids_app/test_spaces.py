@@ -113,12 +113,12 @@ def test_the_templates_stay_where_they_are(run):
         np.testing.assert_allclose(warped.centroid(), icbm.tissue_maps()[2].centroid() + shift, atol=5)
 
 
-@pytest.mark.parametrize("tissue", ["GM", "WM"])
+@pytest.mark.parametrize("tissue", ["GM", "WM", "CSF"])
 def test_modulated_maps_keep_the_tables_volumes(run, volumes, tissue):
     for session in ("sub-1_ses-2", "sub-2"):
         modulated = read(output(run, session, f"space-{MNI}_res-4_label-{tissue}_desc-modulated_probseg"))
         wanted = volumes[f"{tissue.lower()}_ml"][session.replace("_", "")]
-        assert modulated.data.sum() * 64 / 1000 == pytest.approx(wanted, rel=0.01)
+        assert modulated.data.sum() * 64 / 1000 == pytest.approx(wanted, rel=0.005)
 
 
 def test_a_lesion_is_its_own_column_and_no_tissue(run, volumes):
