@@ -61,7 +61,7 @@ def pairs(count: int) -> dict[str, tuple[str, ...]]:
 
 
 def demo() -> None:
-    show("Levels on the demo", levels("demo", simulated("demo", DEMO_SUBJECTS, 2.5), *TRAINING, *QUICK))
+    show("Levels on the demo", levels("demo", simulated("demo", DEMO_SUBJECTS, 3.0), *TRAINING, *QUICK))
 
 
 def tenfold() -> None:

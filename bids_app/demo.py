@@ -25,7 +25,7 @@ def main() -> None:
     )
     options, extra = parser.parse_known_args()
     bids, out = (options.folder.resolve() / name for name in ("bids", "derivatives"))
-    common = ["--preset", "quick", *extra]
+    common = ["--preset", "quick", "--config", str(Path(__file__).with_name("demo.toml")), *extra]
     machine.prepare(parse_options([str(bids), str(out), "train", *common]))
 
     from ..interfaces.files import read_json

@@ -10,7 +10,7 @@ from ..interfaces.files import remove_partial_files
 from ..interfaces.jobs import Jobs, Timeline
 from ..interfaces.models import Model, load_models
 from ..interfaces.standard import standard_model
-from ..interfaces.study import MNI_SPACE, STUDY_SPACE, Context, Session
+from ..interfaces.study import MNI_SPACE, STUDY_SPACE, SUBJECT_SPACE, Context, Session
 from ..pipeline.errors import require
 from ..workflows.participant import init_session_wf
 from ..workflows.wiring import Workflow
@@ -81,32 +81,42 @@ class _Level:
         for warning in visit.record.warnings:
             log.warning("  Warning: %s", warning)
 
+    def _shortage(self, name: str, needed: float) -> list[str]:
+        """The error, if the run has less memory than is needed."""
+        if needed <= self.options.mem or not self.runner.is_local:
+            return []
+        log.error("Failed: %s", error := too_large(name, needed, self.options.mem))
+        return [error]
+
     def _workflow(self, visit: Visit, threads: int) -> Workflow | None:
         session = visit.jobs.session
         needed = gigabytes_for(list(session.scans.values()), visit.jobs.spaces)
-        if needed > self.options.mem and self.runner.is_local:
-            log.error("Failed: %s", error := too_large(session.name, needed, self.options.mem))
-            visit.fail([error], visit.due)
+        if errors := self._shortage(session.name, needed):
+            visit.fail(errors, visit.due)
             return None
         workflow = init_session_wf(visit.jobs, replace(self.context, threads=threads))
         workflow.keep(visit.due)
         workflow.reserve(needed)
         return workflow
 
-    def _build_subject_template(self, visits: list[Visit]) -> None:
+    def _build_subject_template(self, visits: list[Visit], timeline: Timeline) -> None:
         """Where a due part rests on it. Those that cannot be reached through it fail."""
         resting = {visit: [part for part in visit.due if TIMELINE in visit.origins[part].inputs] for visit in visits}
-        if not any(resting.values()):
+        waiting = [visit for visit in visits if resting[visit]]
+        if not waiting:
             return
-        jobs = next(visit for visit, parts in resting.items() if parts).jobs.only(
-            self.asked, self.context.segmentation.priors
-        )
-        timeline, errors = built_timeline(jobs, self.context, self.runner)
-        for visit, parts in resting.items():
-            if timeline and parts:
-                visit.jobs = replace(visit.jobs, timeline=timeline)
-                parts = [model.space.part for model in jobs.spaces if model.space.name not in timeline.onward]
-            visit.fail(errors, [part for part in parts if part in visit.due])
+        jobs, built = waiting[0].jobs.only(self.asked, self.context.segmentation.priors), None
+        needed = gigabytes_for([scan for session in timeline.sessions for scan in session.scans.values()], jobs.spaces)
+        errors = self._shortage(f"sub-{jobs.session.subject}", needed)
+        if not errors:
+            built, errors = built_timeline(jobs, self.context, self.runner, needed)
+        for visit in waiting:
+            lost = resting[visit]
+            if built:
+                visit.jobs = replace(visit.jobs, timeline=built)
+                lost = [part for part in lost if part.role == "registration"]
+                lost = [part for part in lost if part.name not in (SUBJECT_SPACE, *built.onward)]
+            visit.fail(errors, lost)
 
     def _make(self, visits: list[Visit]) -> None:
         threads = self.runner.threads(max(sum(bool(visit.due) for visit in visits), 1))
@@ -142,7 +152,8 @@ class _Level:
             if any(changes):
                 delete_own(self.out, report_name(subject))
                 remove_partial_files(self.out / f"sub-{subject}")
-            self._build_subject_template(own)
+            if timeline:
+                self._build_subject_template(own, timeline)
             visits += own
         self._make(visits)
         for subject in {visit.record.subject for visit in visits if visit.jobs.timeline and visit.jobs.timeline.model}:
@@ -178,15 +189,19 @@ def _conclude(level: _Level, options: Namespace) -> list[str]:
     return failed
 
 
+def _needs_no_model(options: Namespace) -> bool:
+    """Whether the options ask for something that anatomy and standard spaces alone can give."""
+    asks_for_one = options.synthesize or options.register or names_study(options)
+    return options.models == bundled.FOLDER or bool(options.output_spaces and not asks_for_one)
+
+
 def _stored_models(options: Namespace, study: Study) -> tuple[list[Model], bool]:
     """They are trained first if there are none. Also gives whether that training went well."""
     folder = options.models or options.output_dir / "models"
     stored = load_models(folder)
     may_train = not (options.participant_label or options.models)
-    asks_for_one = options.synthesize or options.register or names_study(options)
-    can_do_without = (options.output_spaces and not asks_for_one) or folder == bundled.FOLDER
-    require(stored or may_train or can_do_without, f"{folder}: holds no model; {_NO_MODEL_ADVICE}")
-    has_work = not can_do_without or automatic_tasks(study.sessions)
+    require(stored or may_train or _needs_no_model(options), f"{folder}: holds no model; {_NO_MODEL_ADVICE}")
+    has_work = not _needs_no_model(options) or automatic_tasks(study.sessions)
     if may_train and has_work and (not stored or train.unfinished_note(options).exists()):
         log.info("The models are not trained yet, so training comes first")
         trained = train.run(options)
@@ -220,7 +235,7 @@ def run(options: Namespace) -> bool:
     possible = [name for name, _ in options.output_spaces or ()] or [STUDY_SPACE, MNI_SPACE]
     load_atlases(options.atlas, possible)  # So that a wrong one is refused before any training.
     stored, trained = _stored_models(options, study)
-    if not stored and (not trained or (options.dry_run and not options.models and not options.output_spaces)):
+    if not stored and not (trained and _needs_no_model(options)):  # Training failed, or was only planned.
         return trained
     models = Models(stored, options)
     asked = models.asked_for() if trained else stored

@@ -1,4 +1,4 @@
-"""With --longitudinal: finding a subject's sessions, and building their template before any of them is registered."""
+"""With --longitudinal: building a subject's template, before any of their sessions is registered."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from .prepared import prepared_scan
 from .runner import Runner
 
 
-def built_timeline(jobs: Jobs, context: Context, runner: Runner) -> tuple[Timeline | None, list[str]]:
+def built_timeline(jobs: Jobs, context: Context, runner: Runner, gigabytes: float) -> tuple[Timeline | None, list[str]]:
     """The subject's timeline with its template, or else the errors that prevented it.
 
     A space that its template could not be registered to is left out of ``onward``.
@@ -22,12 +22,15 @@ def built_timeline(jobs: Jobs, context: Context, runner: Runner) -> tuple[Timeli
     assert timeline
     threads = runner.threads(len(timeline.sessions))
     preparations = [init_preparation_wf(s, [(timeline.scan_of(s).contrast,)], threads) for s in timeline.sessions]
+    for preparation in preparations:
+        preparation.reserve(gigabytes)
     outcomes = list(runner.run(preparations).values())
     if errors := [error for outcome in outcomes for error in outcome.errors]:
         return None, errors
     scans = [prepared_scan(scan, outcome) for scan, outcome in zip(timeline.scans, outcomes, strict=True)]
     spaces = [(model, jobs.method_for(model)) for model in jobs.spaces]
     workflow = init_subject_wf(f"sub-{jobs.session.subject}", scans, spaces, replace(context, threads=runner.threads()))
+    workflow.reserve(gigabytes)
     outcome = runner.run([workflow])[workflow.name]
     if not outcome.is_done(None):
         return None, outcome.errors

@@ -23,6 +23,9 @@ if [[ -n ${IMAGE:-} ]]; then
     for word in "$@"; do # Settings, models and masks may lie anywhere.
         if [[ -e ${word#*=} ]]; then program+=(-B "$(realpath "${word#*=}")"); fi
     done
+    if [[ -d ${TEMPLATEFLOW_HOME:-} ]]; then
+        program+=(-B "$TEMPLATEFLOW_HOME" --env "TEMPLATEFLOW_HOME=$TEMPLATEFLOW_HOME")
+    fi
     if [[ -n ${GPUS:-} || " $* " =~ --device[\ =]cuda ]]; then program+=(--nv); fi
     program+=("$(realpath "$IMAGE")")
 fi
