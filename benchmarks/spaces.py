@@ -74,16 +74,15 @@ def mni() -> None:
 def peer() -> None:
     """After `mni`: Greedy on the same template, with the same affines."""
     template = read(OUT / f"tpl-{MNI_SPACE}" / "anat" / f"tpl-{MNI_SPACE}_T1w.nii.gz")
-    template, placed, rows = template.cropped(bounding_box(template.data > 0, 8)), [], {}
+    template, placed = template.cropped(bounding_box(template.data > 0, 8)), []
     for name in sessions("oasis", "test"):
         files = (str(in_session(OUT, name, f"desc-{ending}.nii.gz")) for ending in ("preproc_T1w", "T1w_mask"))
         affine = read_json(in_session(OUT, name, f"space-{MNI_SPACE}_momenta.json"))["Affine"]
         placed.append(Subject(read_subject(*files, None).image, np.array(affine)))
-    for label, options in GREEDY.items():
-        runs = [timed(greedy, template, one.image.onto(template, one.affine).data, options) for one in placed]
-        fields, seconds = zip(*runs, strict=True)
-        rows[label] = {"overlap": overlap_of_fields("oasis", placed, list(fields)), "s": np.mean(seconds)}
-    show("Greedy to MNI", pd.DataFrame(rows).T)
+    moving = [one.image.onto(template, one.affine).data for one in placed]
+    fields, seconds = zip(*(timed(greedy, template, image, GREEDY["Greedy"]) for image in moving), strict=True)
+    row = {"overlap": overlap_of_fields("oasis", placed, list(fields)), "s": np.mean(seconds)}
+    show("Greedy to MNI", pd.Series(row).to_frame("value"))
 
 
 def hollowed(image: Volume, session: str) -> Volume:

@@ -50,7 +50,7 @@ def _row(record: Record) -> dict[str, Any]:
     measured: dict[str, Any] = {}
     for contrast in references:
         measured = {"input": "real", "contrast": contrast, **record.volumes.get(contrast, {})}
-    sizes = [row["mapped_brain_ml"] for row in record.scores if row["task"] == SUBJECT_SPACE]
+    sizes = [row.get("mapped_brain_ml", np.nan) for row in record.scores if row["task"] == SUBJECT_SPACE]
     return record.identity | measured | {CHANGE: sizes[0] if sizes else np.nan}
 
 

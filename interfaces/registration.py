@@ -132,6 +132,9 @@ class Register(Step):
         mapped = map_subject(space, subject, found)
         momentum = space.momentum_grid.holding(found[0] if space.scalar else found)
         files = {} if inputs.deformation_only else write_map(folder, model, mapped, subject.affine, inputs.in_file)
+        if is_own and looks and files:
+            del files["measures"]["mapped_brain_ml"]
+            files["warnings"] = ["its subject's sessions share no contrast, so no change of brain volume is given"]
         return files | {
             "deformation_file": write_field(folder / "deformation.nii", mapped.field),
             "affine": subject.affine.tolist(),

@@ -196,3 +196,11 @@ def test_a_changed_session_outdates_the_maps_of_its_siblings_and_nothing_else(sl
     slices.run("group")
     change = pd.read_csv(slices.out / "group_volumes.tsv", sep="\t").set_index("session_id").brain_change_percent
     assert abs(change["ses-d"]) < 0.1  # It is the first session's T2w again.
+
+
+def test_sessions_that_share_no_contrast_get_maps_but_no_change(slices):
+    slices.path("sub-3_ses-a+b_T2w.nii.gz").unlink()
+    assert "share no contrast" in slices.run("participant", "--longitudinal", "--participant-label", "3")
+    slices.run("group")
+    assert slices.path("sub-3_ses-c_space-subject_jacobian.nii.gz", slices.out).exists()
+    assert pd.read_csv(slices.out / "group_volumes.tsv", sep="\t").brain_change_percent.isna().all()
