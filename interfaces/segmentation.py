@@ -133,7 +133,8 @@ class Segment(Step):
         self, folder: Path, tissues: Volume, labels: np.ndarray, lesion: np.ndarray | None, found: Outline | None
     ) -> dict[str, Any]:
         inputs, like = self.inputs, self.inputs.in_file
-        maps, volumes = {"labels_file": labels}, {}
+        maps = {"labels_file": labels}
+        volumes: dict[str, float] = {}
         if lesion is not None:
             tissues.data[:, lesion] = labels[lesion] = 0
         if found and inputs.measure:
