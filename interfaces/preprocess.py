@@ -190,8 +190,8 @@ class ExtractBrain(Step):
         brain, head = region.data == BRAIN, region.data > OUTSIDE
         if inputs.session_mask:
             mask, motion = read(inputs.session_mask), np.linalg.inv(inputs.matrix or np.eye(4))
-            shared, in_view = mask.holding(np.stack([mask.data, np.ones_like(mask.data)])).onto(image, motion).data
-            brain = np.where(in_view > 0, shared > 0.5, brain) & (brain if inputs.stripped else True)
+            shared, in_view = Transform("reference", "scan", (motion,)).resample(mask, image)
+            brain = np.where(in_view, shared.data > 0.5, brain) & (brain if inputs.stripped else True)
             require(brain.any(), "it has no brain in common with the session's other scans")
         head |= around_brain(image, brain)
         return {

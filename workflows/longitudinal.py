@@ -15,7 +15,7 @@ def init_subject_wf(
     """Build the template of ``scans``, and register it to each of ``spaces`` by the method given with it."""
     workflow, needs = Workflow(name), Needs(context.threads, 2)
     contrasts = [scan.raw.contrast for scan in scans]
-    label = f"the template of {name.partition('_')[0]}"
+    label = f"the template of {name}"
     template = workflow.step(
         BuildSubjectTemplate,
         "template",

@@ -14,9 +14,6 @@ from .subject import Subject
 
 _MARGIN_MM = 8.0
 _BRAIN_LEVEL = 0.2
-_LEAST_CORRELATION = 0.4
-_LEAST_JACOBIAN = 0.01
-_SHARES = (1.0, 0.95, 0.9, 0.8, 0.7)
 
 
 def brain_of(template: Volume) -> np.ndarray:
