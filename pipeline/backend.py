@@ -1,7 +1,9 @@
 """One implementation for NumPy and CuPy: a function takes its array module from its input."""
 
+import ctypes
 import functools
 import importlib
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -81,12 +83,22 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """By default glibc hands a step's arrays back to the system, and the next step faults every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # The numbers of mallopt's parameters.
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+
+
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
     """Compute on ``count`` cores.
 
     BLAS gets one: it only sees small products here, and its idle threads would spin against Numba's.
     """
+    _keep_freed_memory()
     before = numba.get_num_threads()
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     try:

@@ -10,6 +10,7 @@ All that it remembers lives beside the weights in ``state``, under names of the 
 import numpy as np
 
 from ..backend import Array, array_module, like, to_numpy
+from ..csc.learning import unit_norm
 from ..primitives.products import along_axes, matmul, transposed
 from .network import Weights
 
@@ -65,3 +66,8 @@ def adam_step(state: Weights, gradients: Weights, rate: float, step: int, basis_
         first += (1 - _FIRST_MEMORY) * (turned - first)
         second += (1 - _SECOND_MEMORY) * (turned * turned - second)
         state[name] -= rate * along_axes(first / (second**0.5 + 1e-9), transposed(bases))
+
+
+def normalise_filters(state: Weights, names: list[str]) -> None:
+    """Scale each filter of the named banks back to norm 1."""
+    state |= {name: unit_norm(state[name]) for name in names}

@@ -10,7 +10,7 @@ from ..backend import Array, device_module, to_numpy
 from ..csc.learning import learn_filters, ridge, unit_norm
 from ..errors import require
 from ..store import Progress, Store, silent
-from .adam import adam_step
+from .adam import adam_step, normalise_filters
 from .autodiff import Node, backward, split_phases
 from .network import Network, Weights, initial_weights
 from .objective import image_error, loss
@@ -85,7 +85,7 @@ def descend(network: Network, total: Node, settings: SynthesisSettings, step: in
     schedule = min(step / (0.03 * steps), 1) * (0.505 + 0.495 * cos(pi * step / steps))
     gradients, state = network.gradients(), network.weights
     adam_step(state, gradients, settings.learning_rate * schedule, step, settings.basis_interval)
-    state |= {name: unit_norm(state[name]) for name in gradients if name.endswith(".filters")}
+    normalise_filters(state, [name for name in gradients if name.endswith(".filters")])
 
 
 class _Trainer:
@@ -109,12 +109,13 @@ class _Trainer:
         if self.settings.pretraining_rounds:
             pretrain(Network(self.state, self.settings.strides, training=True), sources, targets, self.settings)
 
-    def step(self, examples: Sequence[Example], step: int, steps: int) -> float:
+    def step(self, examples: Sequence[Example], step: int, steps: int) -> Array:
+        """The step's loss. It stays on the device, since reading it would make the host wait."""
         network = Network(self.state, self.settings.strides, training=True)
         sources, targets, weights = self.batch(examples, 0, step)
         total = loss(network, sources, targets, weights, self.settings)
         descend(network, total, self.settings, step, steps)
-        return float(total.value)
+        return total.value
 
     def validate(self, examples: Sequence[Example]) -> float:
         """The mean squared error on crops that are the same at every checkpoint."""
@@ -177,7 +178,7 @@ def train(
     every = max(ceil(steps / _CHECKPOINTS), 100)
     for done in range(int(curve[-1][0]) if curve else 0, steps, every):
         end = min(done + every, steps)
-        mean_loss = float(np.mean([trainer.step(examples, step, steps) for step in range(done + 1, end + 1)]))
+        mean_loss = float(sum(trainer.step(examples, step, steps) for step in range(done + 1, end + 1))) / (end - done)
         require(isfinite(mean_loss), f"training diverged before step {end}; lower synthesis.learning_rate")
         error = trainer.validate(validation) if validation else np.nan
         state = {key: to_numpy(array) for key, array in trainer.state.items()}
