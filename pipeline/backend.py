@@ -13,6 +13,8 @@ import numpy as np
 import scipy.fft
 from threadpoolctl import ThreadpoolController
 
+from .formulas import CudaFormula
+
 type Array = Any
 """A NumPy or CuPy array."""
 
@@ -58,23 +60,91 @@ def inner(first: Array, second: Array) -> float:
     return float(first.ravel() @ second.ravel())
 
 
-def with_cpu_form[**P, R](fused: Callable[..., R]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def resident(number: Array) -> Scalar:
+    """A float on the host. On the GPU the number stays there, since to read it the host must wait."""
+    return float(number) if array_module(number) is np else number
+
+
+def read_numbers(*numbers: Scalar) -> list[float]:
+    """`resident` numbers as floats, for the price of one wait."""
+    if all(isinstance(number, float | np.generic) for number in numbers):
+        return list(map(float, numbers))
+    return to_numpy(device_module("cuda").stack(numbers)).tolist()
+
+
+type Decorator[**P, R] = Callable[[Callable[P, R]], Callable[P, R]]
+
+
+def with_cpu_form[**P, R](fused: Callable[..., R]) -> Decorator[P, R]:
     """Give a primitive a fused twin, which runs when its first argument is float32 on the CPU.
 
-    The decorated body is the definition. It runs on the GPU, and in float64 for gradient checks.
+    The decorated body is the definition. It runs wherever no twin does, as in float64 for gradient checks.
     """
 
     def decorate(portable: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(portable)
         def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
             if isinstance(args[0], np.ndarray) and args[0].dtype == np.float32:
-                packed = (np.ascontiguousarray(a) if isinstance(a, np.ndarray) else a for a in args)
-                return fused(*packed, **kwargs)
+                return fused(*[np.ascontiguousarray(a) if isinstance(a, np.ndarray) else a for a in args], **kwargs)
             return portable(*args, **kwargs)
 
         return dispatch
 
     return decorate
+
+
+def with_cuda_form[**P, R](fused: Callable[..., R]) -> Decorator[P, R]:
+    """The same, for a first argument that is float32 on the GPU."""
+
+    def decorate(portable: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(portable)
+        def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
+            if not isinstance(args[0], np.ndarray | np.generic) and getattr(args[0], "dtype", None) == np.float32:
+                return fused(*args, **kwargs)
+            return portable(*args, **kwargs)
+
+        return dispatch
+
+    return decorate
+
+
+def one_launch[R](formula: Callable[..., R]) -> Callable[..., R]:
+    """Make an element-wise formula one kernel on the GPU. The CPU evaluates it as it stands."""
+    return with_cuda_form(CudaFormula(formula))(formula)
+
+
+def _one_loop(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba fuses a formula only on flat arrays of one size, and keeps float32 only beside float32 numbers."""
+    loop = kernel(formula)
+
+    def evaluate(*arguments: Any) -> Any:
+        shape = arguments[0].shape
+        if any(argument.shape != shape for argument in arguments if isinstance(argument, np.ndarray)):
+            raise ValueError(f"the arrays of {formula.__name__} differ in shape")
+        results = loop(*[a.ravel() if isinstance(a, np.ndarray) else np.float32(a) for a in arguments])
+        return tuple(row.reshape(shape) for row in results) if isinstance(results, tuple) else results.reshape(shape)
+
+    return evaluate
+
+
+def elementwise[R](formula: Callable[..., R]) -> Callable[..., R]:
+    """Make a formula on numbers and on arrays of one shape one loop on the CPU, and one kernel on the GPU.
+
+    Its constants must come as arguments, or Numba would compute in float64.
+    """
+    return with_cpu_form(_one_loop(formula))(one_launch(formula))
+
+
+def elementwise_stack(formula: Callable[..., tuple[Array, ...]]) -> Callable[..., Array]:
+    """`elementwise`, with the formula's results as the rows of one array."""
+    separate = with_cpu_form(_one_loop(formula))(formula)
+
+    @with_cuda_form(CudaFormula(formula).stacked)
+    @functools.wraps(formula)
+    def stacked(*arguments: Any) -> Array:
+        return array_module(arguments[0]).stack(separate(*arguments))
+
+    return stacked
 
 
 @functools.cache
@@ -106,8 +176,3 @@ def cpu_threads(count: int) -> Iterator[None]:
             yield
     finally:
         numba.set_num_threads(before)
-
-
-def elementwise[R](formula: Callable[..., R]) -> Callable[..., R]:
-    """Let Numba fuse a formula on flat arrays into one loop; the GPU evaluates it as it stands."""
-    return with_cpu_form(kernel(formula))(formula)

@@ -3,21 +3,28 @@
 from collections import deque
 from collections.abc import Callable
 
-from .backend import Array, inner
+import numpy as np
 
-type Objective = Callable[[Array], tuple[float, Callable[[], Array]]]
+from .backend import Array, Scalar, read_numbers, resident
+from .primitives.vectors import add_scaled, dot
+
+type Objective = Callable[[Array], tuple[Scalar, Callable[[], Array]]]
 """Gives the value at a point, and a function for the gradient there, which a rejected step never calls."""
+
+
+def _largest(vector: Array) -> Scalar:
+    return resident(np.maximum(vector.max(), -vector.min()))
 
 
 def _direction(gradient: Array, memory: deque[tuple[Array, Array, float]]) -> Array:
     """The two-loop recursion: minus the inverse Hessian's estimate times the gradient."""
     direction, shares = -gradient, []
     for move, change, curvature in reversed(memory):
-        shares.append(inner(move, direction) / curvature)
-        direction -= shares[-1] * change
-    direction *= memory[-1][2] / inner(memory[-1][1], memory[-1][1])
+        shares.append(dot(move, direction) / -curvature)
+        direction = add_scaled(direction, change, shares[-1])
+    direction *= memory[-1][2] / dot(memory[-1][1], memory[-1][1])
     for move, change, curvature in memory:
-        direction += (shares.pop() - inner(change, direction) / curvature) * move
+        direction = add_scaled(direction, move, dot(change, direction) / -curvature - shares.pop())
     return direction
 
 
@@ -26,28 +33,33 @@ def lbfgs(objective: Objective, start: Array, iterations: int, first_step: float
 
     The first step, which has no curvature to go by, changes no entry by more than ``first_step``.
     No later one changes any by more than ten times that.
+
+    The host waits for a GPU once in each iteration, and once more for each step that it tries.
     """
     point = start
     value, differentiate = objective(point)
-    history = [value]
+    history = [float(value)]
     memory: deque[tuple[Array, Array, float]] = deque(maxlen=6)
     previous = None
     for _ in range(iterations):
         gradient = differentiate()
-        steepest = float(abs(gradient).max())
+        if previous is None:
+            steepest = float(_largest(gradient))
+        else:
+            move, change = add_scaled(point, previous[0], -1), add_scaled(gradient, previous[1], -1)
+            steepest, curvature = read_numbers(_largest(gradient), dot(move, change))
+            if curvature > 0:
+                memory.append((move, change, curvature))
         if not steepest > 0:
             break
-        if previous is not None:
-            move, change = point - previous[0], gradient - previous[1]
-            if (curvature := inner(move, change)) > 0:
-                memory.append((move, change, curvature))
         direction = _direction(gradient, memory) if memory else gradient * (-first_step / steepest)
-        direction *= min(1, 10 * first_step / float(abs(direction).max()))
-        slope = inner(gradient, direction)
+        longest = resident(np.minimum(1, 10 * first_step / _largest(direction)))
+        descent = dot(gradient, direction) * longest
         for attempt in range(6):
             length = 0.35**attempt
-            candidate = point + length * direction
+            candidate = add_scaled(point, direction, length * longest)
             value, differentiate = objective(candidate)
+            value, slope = read_numbers(value, descent)
             if value <= history[-1] + 1e-4 * length * slope:
                 break
         else:

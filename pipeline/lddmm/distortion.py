@@ -6,15 +6,31 @@ folds disagree, and the least change in a scan moves those spots. These terms ke
 
 from collections.abc import Callable
 
+import numpy as np
+
 from .. import separable
-from ..backend import Array, array_module, inner
+from ..backend import Array, Scalar, elementwise
 from ..primitives.products import along_axes
+from ..primitives.vectors import dot
 from ..volume import Volume
-from .matrices import cross
+from .matrices import determinant, determinant_adjoint
 from .shooting import Differences
 
 _CROWDED, _BARRIER = 0.4, 20.0
 _SMALLEST_VOLUME = 0.2  # Below it, the barrier acts alone and the logarithm is left out.
+
+
+@elementwise
+def _terms(volume: Array, crowded: Scalar, smallest: Scalar) -> tuple[Array, Array]:
+    """How far each cell falls short of ``crowded``, and its volume where the logarithm is taken."""
+    return np.maximum(volume, crowded) - volume, np.maximum(volume, smallest)
+
+
+@elementwise
+def _by_volume(
+    roughness: Array, kept: Array, shortfall: Array, evenness: Scalar, barrier: Scalar, smallest: Scalar
+) -> Array:
+    return evenness * roughness / kept * (kept > smallest) - barrier * shortfall
 
 
 class Distortion:
@@ -29,17 +45,15 @@ class Distortion:
         self.edges = Differences(grid, separable.forward_difference)
         self.evenness = evenness
 
-    def __call__(self, nodes: Array) -> tuple[float, Callable[[], Array]]:
+    def __call__(self, nodes: Array) -> tuple[Scalar, Callable[[], Array]]:
         edges = self.edges.columns(nodes)
-        cofactors = [cross(edges[axis - 2], edges[axis - 1]) for axis in range(3)]
-        volume = (edges[0] * cofactors[0]).sum(0)
-        shortfall = (_CROWDED - volume).clip(0, None)
-        kept = volume.clip(_SMALLEST_VOLUME, None)
-        logs = array_module(kept).log(kept)
+        shortfall, kept = _terms(determinant(edges), _CROWDED, _SMALLEST_VOLUME)
+        logs = np.log(kept)
         roughness = self.edges.adjoint(along_axes(logs, axis) for axis in self.edges.axes)
+        evenness, barrier = self.evenness / logs.size, _BARRIER / logs.size
 
         def gradient() -> Array:
-            by_volume = self.evenness * roughness / kept * (volume > _SMALLEST_VOLUME) - _BARRIER * shortfall
-            return self.edges.adjoint(by_volume * cofactor for cofactor in cofactors) * (2 / volume.size)
+            by_volume = _by_volume(roughness, kept, shortfall, 2 * evenness, 2 * barrier, _SMALLEST_VOLUME)
+            return self.edges.adjoint(determinant_adjoint(edges, by_volume))
 
-        return (_BARRIER * inner(shortfall, shortfall) + self.evenness * inner(logs, roughness)) / volume.size, gradient
+        return barrier * dot(shortfall, shortfall) + evenness * dot(logs, roughness), gradient

@@ -13,6 +13,7 @@ import numpy as np
 from .. import separable
 from ..backend import Array, array_module, like
 from ..errors import InputError, require
+from ..primitives.scatter import scatter
 from ..volume import Volume, transform_points
 from .matrices import cross, determinant
 
@@ -89,8 +90,8 @@ class _Neighbourhood:
             targets += [end[flat] for end in ends]
             pushes += [(size * ease * slope)[:, flat] for slope in slopes]
         voxels, owners, counts = xp.unique(xp.concatenate(targets), return_inverse=True, return_counts=True)
-        for component, push in zip(moves, xp.concatenate(pushes, axis=1), strict=True):
-            component[voxels] += (xp.bincount(owners, push) / counts**0.5).clip(-0.5, 0.5)
+        totals = scatter(xp.concatenate(pushes, axis=1), len(voxels), owners)
+        moves[:, voxels] += (totals / counts**0.5).clip(-0.5, 0.5)
 
 
 def _folded(moves: Array) -> _Neighbourhood:

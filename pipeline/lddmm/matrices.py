@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..backend import Array, array_module, elementwise
+from ..backend import Array, array_module, elementwise, elementwise_stack
 
 
 @elementwise
@@ -10,7 +10,7 @@ def _determinant(a: Array, b: Array, c: Array, d: Array, e: Array, f: Array, g: 
     return a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
 
 
-@elementwise
+@elementwise_stack
 def _solve(
     a: Array, b: Array, c: Array, d: Array, e: Array, f: Array, g: Array, h: Array, i: Array,
     x: Array, y: Array, z: Array, floor: Array,
@@ -26,18 +26,33 @@ def _solve(
     )
 
 
+@elementwise_stack
+def _scaled_cofactors(
+    a: Array, b: Array, c: Array, d: Array, e: Array, f: Array, g: Array, h: Array, i: Array, scale: Array
+) -> tuple[Array, ...]:
+    return (
+        scale * (e * i - f * h), scale * (f * g - d * i), scale * (d * h - e * g),
+        scale * (c * h - b * i), scale * (a * i - c * g), scale * (b * g - a * h),
+        scale * (b * f - c * e), scale * (c * d - a * f), scale * (a * e - b * d),
+    )  # fmt: skip
+
+
 def _entries(rows: Sequence[Array]) -> list[Array]:
-    return [entry.ravel() for row in rows for entry in row]
+    return [entry for row in rows for entry in row]
 
 
 def determinant(rows: Sequence[Array]) -> Array:
-    return _determinant(*_entries(rows)).reshape(rows[0][0].shape)
+    return _determinant(*_entries(rows))
+
+
+def determinant_adjoint(rows: Sequence[Array], gradient: Array) -> Array:
+    """The gradient of ⟨determinant(rows), gradient⟩ with respect to each row."""
+    return _scaled_cofactors(*_entries(rows), gradient).reshape(3, 3, *gradient.shape)
 
 
 def solve(rows: Sequence[Array], right: Array, flattest: float) -> Array:
     """The vectors that the matrices turn into ``right``. A determinant under ``flattest`` counts as that."""
-    solution = _solve(*_entries(rows), *right.reshape(3, -1), right.dtype.type(flattest))
-    return array_module(right).stack(solution).reshape(right.shape)
+    return _solve(*_entries(rows), *right, flattest)
 
 
 def cross(first: Array, second: Array) -> Array:

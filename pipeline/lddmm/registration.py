@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..backend import Array, inner, like
+from ..backend import Array, Scalar, like
 from ..lbfgs import Objective, lbfgs
 from ..primitives.interpolation import sample, slope
+from ..primitives.products import matmul
+from ..primitives.vectors import add, add_scaled, dot
 from ..volume import Volume, transform_points
 from .settings import RegistrationSettings
 from .shooting import Pullback
@@ -25,6 +27,8 @@ class Match:
         self.affine = subject.affine
         self.image = self._seen(subject.image.padded()).padded()
         self.weight = subject.weight and self._seen(subject.weight)
+        to_voxels = self._to_voxels(self.image)
+        self._linear, self._offset = (like(part, self.image.data) for part in (to_voxels[:3, :3], to_voxels[:3, 3:]))
 
     def _seen(self, volume: Volume) -> Volume:
         """On the space's device, and blurred to its resolution."""
@@ -35,12 +39,13 @@ class Match:
 
     def warp(self, nodes: Array) -> tuple[Array, Pullback]:
         """The subject in template space, given where the geodesic's nodes end; and the adjoint of that."""
-        image, to_voxels = self.image.data[None], self._to_voxels(self.image)
-        points = self.space.refined(transform_points(to_voxels, nodes))
+        image, moved = self.image.data[None], matmul(self._linear, nodes.reshape(3, -1))
+        moved += self._offset
+        points = self.space.refined(moved.reshape(nodes.shape))
 
         def pullback(gradient: Array) -> Array:
             forces = self.space.gathered(slope(image, points, gradient[None]))
-            return transform_points((to_voxels * [1, 1, 1, 0]).T, forces)
+            return matmul(self._linear.T, forces.reshape(3, -1)).reshape(nodes.shape)
 
         return sample(image, points)[0], pullback
 
@@ -65,7 +70,7 @@ class Match:
         similarity = space.similarity if self.weight is None else self.similarity(space.nodes(start))
         stiffness = space.settings.regularisation / space.grid.data.size
 
-        def evaluate(momentum: Array) -> tuple[float, Callable[[], Array]]:
+        def evaluate(momentum: Array) -> tuple[Scalar, Callable[[], Array]]:
             vector = space.as_vector(momentum)
             velocity = space.kernel(vector)
             nodes, from_nodes = space.shooter.shoot(vector)
@@ -74,13 +79,13 @@ class Match:
             distortion, by_nodes = space.distortion(nodes)
 
             def gradient() -> Array:
-                total = from_nodes(from_warped(by_warped()) + by_nodes()) + 2 * stiffness * velocity
+                total = add_scaled(from_nodes(add(from_warped(by_warped()), by_nodes())), velocity, 2 * stiffness)
                 if space.scalar:
                     share = space.grid.data.size / space.image.data.size
                     return (space.refined(total) * space.normal).sum(0, keepdims=True) * share
                 return total
 
-            return mismatch + stiffness * inner(vector, velocity) + distortion, gradient
+            return mismatch + stiffness * dot(vector, velocity) + distortion, gradient
 
         return evaluate
 
@@ -90,7 +95,7 @@ class Match:
             return momentum
         objective, whitened = self.objective(momentum), self.space.whitened
 
-        def whitened_objective(point: Array) -> tuple[float, Callable[[], Array]]:
+        def whitened_objective(point: Array) -> tuple[Scalar, Callable[[], Array]]:
             value, gradient = objective(whitened(point, -1))
             return value, lambda: whitened(gradient(), -1)
 

@@ -15,6 +15,7 @@ from .. import separable
 from ..backend import Array, inner, like
 from ..primitives.interpolation import sample, slope, splat
 from ..primitives.products import along_axes, transposed
+from ..primitives.vectors import add, add_scaled, times
 from ..volume import Volume, voxel_indices
 from .matrices import solve
 
@@ -39,11 +40,16 @@ class Kernel:
         laplacian = reduce(np.add.outer, waves)
         narrow, wide = ((1 + length**2 * laplacian) ** -order for length in (length_mm, _WIDER * length_mm))
         self.spectrum = like(narrow + wide_share * wide, grid.data)
+        self._powers = {1.0: self.spectrum}
+
+    def filtered(self, field: Array, gain: Array) -> Array:
+        """With each cosine wave multiplied by its ``gain``."""
+        return along_axes(times(along_axes(field, self.bases), gain), transposed(self.bases))
 
     def __call__(self, field: Array, power: float = 1) -> Array:
-        coefficients = along_axes(field, self.bases)
-        gain = self.spectrum if power == 1 else self.spectrum**power
-        return along_axes(coefficients * gain, transposed(self.bases))
+        if power not in self._powers:
+            self._powers[power] = self.spectrum**power
+        return self.filtered(field, self._powers[power])
 
 
 class Differences:
@@ -63,7 +69,7 @@ class Differences:
         return columns
 
     def adjoint(self, columns: Iterable[Array]) -> Array:
-        return sum(along_axes(column, transposed(axis)) for column, axis in zip(columns, self.axes, strict=True))
+        return add(*(along_axes(column, transposed(axis)) for column, axis in zip(columns, self.axes, strict=True)))
 
 
 class Shooter:
@@ -77,10 +83,11 @@ class Shooter:
         self.identity = voxel_indices(grid.shape, grid.data)
         self.spacing = like(grid.spacing, grid.data).reshape(3, 1, 1, 1)
         self.derivatives = Differences(grid, separable.derivative)
+        self._gain = kernel.spectrum / self.spacing**2
 
     def _flow(self, field: Array) -> Array:
         """K, between momenta and velocities that are both counted in voxels."""
-        return self.kernel(field) / self.spacing**2
+        return self.kernel.filtered(field, self._gain)
 
     def _carried(self, nodes: Array, momentum: Array) -> tuple[list[Array], Array]:
         """The columns of Dφ, and the particles' momenta Dφ⁻ᵀ m₀."""
@@ -96,15 +103,15 @@ class Shooter:
             dual = self._flow(splat(gradient, nodes, self.grid.shape))
             rows = [[column[i] for column in columns] for i in range(3)]
             by_momentum = solve(rows, sample(dual, nodes), _FLATTEST)
-            by_nodes = slope(field, nodes, gradient) + slope(dual, nodes, carried)
-            by_nodes -= self.derivatives.adjoint(carried * share for share in by_momentum)
-            return by_nodes, by_momentum
+            moved = add(slope(field, nodes, gradient), slope(dual, nodes, carried))
+            turned = self.derivatives.adjoint(times(carried, share) for share in by_momentum)
+            return add_scaled(moved, turned, -1), by_momentum
 
         return sample(field, nodes), pullback
 
     def _first_velocity(self, momentum: Array) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
         """`_velocity` while the particles still lie on the nodes, where nothing needs carrying or spreading."""
-        return self._flow(momentum), lambda gradient: (0, self._flow(gradient))
+        return self._flow(momentum), lambda gradient: (None, self._flow(gradient))
 
     def shoot(self, momentum: Array, time: float = 1.0) -> tuple[Array, Pullback]:
         """Where the nodes end, in voxels of the grid, by the midpoint rule; and the exact adjoint of that."""
@@ -114,18 +121,19 @@ class Shooter:
         stages = []
         for step in range(self.steps):
             first, from_first = self._velocity(nodes, momentum) if step else self._first_velocity(momentum)
-            second, from_second = self._velocity(nodes + dt / 2 * first, momentum)
-            nodes = nodes + dt * second
+            second, from_second = self._velocity(add_scaled(nodes, first, dt / 2), momentum)
+            nodes = add_scaled(nodes, second, dt)
             stages.append((from_first, from_second))
 
         def pullback(gradient: Array) -> Array:
-            total = 0
+            shares = []
             for from_first, from_second in reversed(stages):
                 by_middle, late = from_second(dt * gradient)
                 by_start, early = from_first(dt / 2 * by_middle)
-                gradient = gradient + by_middle + by_start
-                total = total + early + late
-            return total * self.spacing
+                shares += [early, late]
+                if by_start is not None:
+                    gradient = add(gradient, by_middle, by_start)
+            return add(*shares) * self.spacing
 
         return nodes, pullback
 

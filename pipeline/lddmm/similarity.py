@@ -8,11 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import separable
-from ..backend import Array, elementwise, inner
+from ..backend import Array, Scalar, elementwise, resident
 from ..primitives.products import along_axes, transposed
+from ..primitives.vectors import dot
 from ..volume import Volume
 
-type Mismatch = tuple[float, Callable[[], Array]]
+type Mismatch = tuple[Scalar, Callable[[], Array]]
 type Similarity = Callable[[Array], Mismatch]
 
 _NARROWEST_VOXELS = 3
@@ -29,7 +30,7 @@ class SquaredDifference:
     def __call__(self, warped: Array) -> Mismatch:
         difference = warped - self.template
         weighted = difference * self.weight
-        return inner(weighted, difference) / warped.size, lambda: weighted * (2 / warped.size)
+        return dot(weighted, difference) / warped.size, lambda: weighted * (2 / warped.size)
 
 
 @elementwise
@@ -94,10 +95,10 @@ class LocalCorrelation:
         warped = warped.ravel()
         weighted = self._weighted(warped)
         means = (self._means(image) for image in (weighted, *_products(weighted, warped, self.template)))
-        value, *slopes = _correlation(*means, self.mean, self.variance, warped.dtype.type(self.noise))
+        value, *slopes = _correlation(*means, self.mean, self.variance, self.noise)
 
         def gradient() -> Array:
             force = _force(*(self._spread(slope / value.size) for slope in slopes), warped, self.template)
             return self._weighted(force).reshape(self.shape)
 
-        return float((self.share * (1 - value)).mean()), gradient
+        return resident((self.share * (1 - value)).mean()), gradient

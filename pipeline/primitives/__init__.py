@@ -1,1 +1,1 @@
-"""The few hot operations that have a fused CPU form beside their portable array form."""
+"""The few hot operations that have a Numba form and a CUDA form beside their portable definition."""

@@ -2,18 +2,22 @@
 
 Images are (count, height, width, channels) and filters (height, width, channels, maps). Results keep
 the images' size. Past the edge an image is zero, or repeats if ``wrap``.
+
+On the GPU each is one matrix product, with a kernel that gathers the pixels' patches before it or overlaps them after.
 """
 
 import numpy as np
 from numba import njit, prange
 
-from ..backend import Array, Scalar, array_module, kernel, with_cpu_form
+from ..backend import Array, Scalar, array_module, kernel, with_cpu_form, with_cuda_form
+from ..cuda import CudaKernel
 from .products import matmul
 from .tile import multiply, parts
 
 type Pair = tuple[int, int]
 
 _BAND = 8  # Rows handled at a time, so that their padded copy stays in cache.
+_SHARES = 16
 
 
 def anchor(size: tuple[int, ...]) -> Pair:
@@ -29,10 +33,12 @@ def correlate(images: Array, filters: Array, wrap: bool = False) -> Array:
 def convolve(maps: Array, filters: Array, wrap: bool = False) -> Array:
     """Synthesis, F∗z: the adjoint of `correlate`."""
     height, width, channels, count = filters.shape
-    if channels >= 8:
+    if (height, width) == (1, 1):
+        return matmul(maps.reshape(-1, count), filters[0, 0].T).reshape(*maps.shape[:3], channels)
+    if channels >= 8 and array_module(maps) is np:
         flipped = filters[::-1, ::-1].transpose(0, 1, 3, 2)
         return _correlate(maps, flipped, (height // 2, width // 2), wrap)
-    # Too few channels to fill a vector: make each pixel's whole patch, then overlap the patches.
+    # On the GPU, or with too few channels to fill a vector: make each pixel's whole patch, then overlap the patches.
     patches = matmul(maps.reshape(-1, count), filters.reshape(-1, count).T)
     return _overlap(patches.reshape(*maps.shape[:3], height, width, channels), anchor(filters.shape), wrap)
 
@@ -82,6 +88,38 @@ def _correlate_cpu(images: Array, filters: Array, origin: Pair, wrap: bool) -> A
     return out
 
 
+_GEOMETRY = "Index height, Index width, Index channels, Index tall, Index wide, Index top, Index left, Index wrap"
+_PIXEL = """
+// Where a pixel lies in its image, or -1 if it is past the edge.
+__device__ Index pixel(Index y, Index x, Index height, Index width, Index wrap) {
+    if (wrap) return (y % height + height) % height * width + (x % width + width) % width;
+    return y < 0 || y >= height || x < 0 || x >= width ? -1 : y * width + x;
+}
+"""
+
+_patches_kernel = CudaKernel(
+    "patches",
+    f"float* out, const float* images, {_GEOMETRY}",
+    """
+    const Index channel = thread % channels, tap = thread / channels % (tall * wide);
+    const Index centre = thread / (channels * tall * wide), own = centre % (height * width);
+    const Index at = pixel(own / width + tap / wide - top, own % width + tap % wide - left, height, width, wrap);
+    out[thread] = at < 0 ? 0.0f : images[(centre - own + at) * channels + channel];
+    """,
+    _PIXEL,
+)
+
+
+def _patches_cuda(images: Array, size: tuple[int, ...], origin: Pair, wrap: bool) -> Array:
+    count, height, width, channels = images.shape
+    if size[:2] == (1, 1):
+        return images.reshape(-1, channels)
+    out = array_module(images).empty((count * height * width, size[0] * size[1] * channels), np.float32)
+    _patches_kernel(out.size, out, images, height, width, channels, *size[:2], *origin, wrap)
+    return out
+
+
+@with_cuda_form(_patches_cuda)
 def _patches(images: Array, size: tuple[int, ...], origin: Pair, wrap: bool) -> Array:
     """One row for each pixel, holding its neighbourhood."""
     xp = array_module(images)
@@ -123,7 +161,32 @@ def _overlap_fused(patches: Array, origin: Pair, wrap: bool) -> Array:
     return out.reshape(count, height, width, channels)
 
 
+_overlap_kernel = CudaKernel(
+    "overlap",
+    f"float* out, const float* patches, {_GEOMETRY}",
+    """
+    const Index channel = thread % channels, centre = thread / channels, own = centre % (height * width);
+    const Index y = own / width + top, x = own % width + left;
+    float sum = 0.0f;
+    for (Index down = 0; down < tall; down++) for (Index across = 0; across < wide; across++) {
+        const Index at = pixel(y - down, x - across, height, width, wrap);
+        if (at >= 0) sum += patches[(((centre - own + at) * tall + down) * wide + across) * channels + channel];
+    }
+    out[thread] = sum;
+    """,
+    _PIXEL,
+)
+
+
+def _overlap_cuda(patches: Array, origin: Pair, wrap: bool) -> Array:
+    count, height, width, tall, wide, channels = patches.shape
+    out = array_module(patches).empty((count, height, width, channels), np.float32)
+    _overlap_kernel(out.size, out, patches, height, width, channels, tall, wide, *origin, wrap)
+    return out
+
+
 @with_cpu_form(_overlap_fused)
+@with_cuda_form(_overlap_cuda)
 def _overlap(patches: Array, origin: Pair, wrap: bool) -> Array:
     xp = array_module(patches)
     height, width, tall, wide = patches.shape[1:5]
@@ -136,32 +199,54 @@ def _overlap(patches: Array, origin: Pair, wrap: bool) -> Array:
 
 
 @kernel
-def _filter_gradient_fused(images: Array, maps: Array, size: Pair, origin: Pair, shares: Array) -> None:
+def _filter_gradient_fused(images: Array, maps: Array, size: Pair, origin: Pair) -> Array:
     count, height, width, channels = images.shape
     tall, wide, filters = size[0], size[1], maps.shape[3]
     line, span = (width + wide - 1) * channels, wide * channels
+    shares = np.empty((min(count, _SHARES), tall * span, filters), np.float32)
     flat_maps, flat_shares = maps.ravel(), shares.ravel()
     for share in prange(len(shares)):
-        for item in range(share, count, len(shares)):
+        for item in range(np.int64(share), count, len(shares)):
             for top in range(0, height, _BAND):
-                rows = min(_BAND, height - top)
-                band = _padded_band(images[item], top, rows, size, origin, False)
+                rows, add = min(_BAND, height - top), top > 0 or item >= len(shares)
+                if tall * wide == 1:
+                    band = images[item, top:].ravel()
+                else:
+                    band = _padded_band(images[item], top, rows, size, origin, False)
                 for tap in range(tall):
                     at = (np.int64(share) * tall + tap) * span * filters
                     starts = (at, tap * line, (item * height + top) * width * filters)
                     sizes = (span, filters, rows, width, filters)
                     map_steps = (width * filters, filters)
-                    multiply(flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, True, None)
+                    multiply(flat_shares, band, flat_maps, starts, (line, channels, 1), map_steps, sizes, add, None)
+    total = shares[0]
+    for row in prange(tall * span):
+        for other in range(1, len(shares)):
+            for column in range(filters):
+                total[row, column] += shares[other, row, column]
+    return total.reshape(tall, wide, channels, filters)
 
 
-def _filter_gradient_cpu(images: Array, maps: Array, size: Pair) -> Array:
-    shares = np.zeros((min(len(images), 16), *size, images.shape[3], maps.shape[3]), np.float32)
-    _filter_gradient_fused(images, maps, size, anchor(size), shares)
-    return shares.sum(0)
-
-
-@with_cpu_form(_filter_gradient_cpu)
+@with_cpu_form(lambda images, maps, size: _filter_gradient_fused(images, maps, size, anchor(size)))
 def filter_gradient(images: Array, maps: Array, size: Pair) -> Array:
     """The gradient of ⟨correlate(images, filters), maps⟩ with respect to filters of ``size``."""
     gradient = _patches(images, size, anchor(size), False).T @ maps.reshape(-1, maps.shape[3])
     return gradient.reshape(*size, images.shape[3], -1)
+
+
+@kernel
+def _exchange_fused(blocks: Array) -> Array:
+    count, rows, columns, length = blocks.shape
+    out = np.empty((count, columns, rows, length), np.float32)
+    for item in prange(count):
+        for row in range(rows):
+            for column in range(columns):
+                for i in range(length):
+                    out[item, column, row, i] = blocks[item, row, column, i]
+    return out
+
+
+@with_cpu_form(_exchange_fused)
+def exchange(blocks: Array) -> Array:
+    """A copy with the middle two of four axes exchanged, by which a stride's pixels become channels and back."""
+    return array_module(blocks).ascontiguousarray(blocks.swapaxes(1, 2))

@@ -10,7 +10,9 @@ from math import prod
 import numpy as np
 from numba import prange
 
-from ..backend import Array, Scalar, array_module, inlined, kernel, with_cpu_form
+from ..backend import Array, Scalar, array_module, inlined, kernel, with_cpu_form, with_cuda_form
+from ..cuda import CudaKernel
+from .scatter import ScatterKernel
 
 
 @inlined
@@ -90,6 +92,83 @@ def _splat_fused(values: Array, points: Array, shape: tuple[int, int, int]) -> A
     return halves[0] + halves[1]
 
 
+_CELL = """
+// Along one axis: the offsets of a cell's two ends, their weights, and the slopes of those.
+struct Ends { Index at[2]; float weight[2], slope[2]; };
+
+__device__ Ends ends(float position, Index size, Index stride) {
+    const float low = fminf(fmaxf(floorf(position), 0.0f), size > 2 ? size - 2 : 0);
+    const float fraction = fminf(fmaxf(position - low, 0.0f), 1.0f), inside = fraction == position - low;
+    const Index at = (Index) low * stride;
+    return {{at, size > 1 ? at + stride : at}, {1.0f - fraction, fraction}, {-inside, inside}};
+}
+
+#define FIND_CELL \\
+    const Ends x = ends(points[thread], nx, ny * nz); \\
+    const Ends y = ends(points[threads + thread], ny, nz); \\
+    const Ends z = ends(points[2 * threads + thread], nz, 1)
+#define EACH_CORNER for (int i = 0; i < 2; i++) for (int j = 0; j < 2; j++) for (int k = 0; k < 2; k++)
+#define CORNER (channel * nx * ny * nz + x.at[i] + y.at[j] + z.at[k])
+"""
+
+_sample_kernel = CudaKernel(
+    "sample",
+    "float* out, const float* fields, const float* points, Index channels, Index nx, Index ny, Index nz",
+    """
+    FIND_CELL;
+    for (Index channel = 0; channel < channels; channel++) {
+        float sum = 0.0f;
+        EACH_CORNER sum += fields[CORNER] * x.weight[i] * y.weight[j] * z.weight[k];
+        out[channel * threads + thread] = sum;
+    }
+    """,
+    _CELL,
+)
+
+_slope_kernel = CudaKernel(
+    "slope",
+    "float* out, const float* fields, const float* points, const float* weights, Index channels, Index nx, Index ny, "
+    "Index nz",
+    """
+    FIND_CELL;
+    float along_x = 0.0f, along_y = 0.0f, along_z = 0.0f;
+    for (Index channel = 0; channel < channels; channel++) EACH_CORNER {
+        const float value = fields[CORNER] * weights[channel * threads + thread];
+        along_x += value * x.slope[i] * y.weight[j] * z.weight[k];
+        along_y += value * x.weight[i] * y.slope[j] * z.weight[k];
+        along_z += value * x.weight[i] * y.weight[j] * z.slope[k];
+    }
+    out[thread] = along_x;
+    out[threads + thread] = along_y;
+    out[2 * threads + thread] = along_z;
+    """,
+    _CELL,
+)
+
+_splat_kernel = ScatterKernel(
+    "splat",
+    "const float* points, Index nx, Index ny, Index nz",
+    """
+    FIND_CELL;
+    for (Index channel = 0; channel < channels; channel++)
+        EACH_CORNER ADD(CORNER, values[channel * threads + thread] * x.weight[i] * y.weight[j] * z.weight[k]);
+    """,
+    _CELL,
+)
+
+
+def _sample_cuda(fields: Array, points: Array) -> Array:
+    out = array_module(fields).empty((len(fields), points.shape[1]), np.float32)
+    _sample_kernel(points.shape[1], out, fields, points, *fields.shape)
+    return out
+
+
+def _slope_cuda(fields: Array, points: Array, weights: Array) -> Array:
+    out = array_module(fields).empty(points.shape, np.float32)
+    _slope_kernel(points.shape[1], out, fields, points, weights, *fields.shape)
+    return out
+
+
 def _corners(points: Array, shape: tuple[int, ...]) -> Iterator[tuple[Array, list[Array], list[Array]]]:
     """For each corner of the points' cells: flat indices, each axis's weight, and that weight's slope."""
     xp, ends = array_module(points), []
@@ -105,12 +184,14 @@ def _corners(points: Array, shape: tuple[int, ...]) -> Iterator[tuple[Array, lis
 
 
 @with_cpu_form(_sample_fused)
+@with_cuda_form(_sample_cuda)
 def _sample(fields: Array, points: Array) -> Array:
     flat = fields.reshape(len(fields), -1)
     return sum(flat[:, index] * prod(weights) for index, weights, _ in _corners(points, fields.shape[1:]))
 
 
 @with_cpu_form(_slope_fused)
+@with_cuda_form(_slope_cuda)
 def _slope(fields: Array, points: Array, weights: Array) -> Array:
     flat = fields.reshape(len(fields), -1)
     out = array_module(points).zeros_like(points)
@@ -122,6 +203,7 @@ def _slope(fields: Array, points: Array, weights: Array) -> Array:
 
 
 @with_cpu_form(_splat_fused)
+@with_cuda_form(lambda values, points, shape: _splat_kernel(values, prod(shape), points, *shape))
 def _splat(values: Array, points: Array, shape: tuple[int, ...]) -> Array:
     xp = array_module(values)
     out = xp.zeros((len(values), prod(shape)), values.dtype)

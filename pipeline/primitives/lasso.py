@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit, prange
 
-from ..backend import Array, Scalar, array_module, kernel, with_cpu_form
+from ..backend import Array, Scalar, array_module, kernel, one_launch, with_cpu_form
 from .thresholds import shrink
 
 _PADDING = 32  # Rows of the small Gram matrix are whole vectors long.
@@ -79,25 +79,45 @@ def _lasso_fused(correlations: Array, gram: Array, sparsity: float, tolerance: f
     return codes
 
 
+@one_launch
+def _proximal_step(
+    ahead: Array, fitted: Array, correlations: Array, codes: Array, rate: Scalar, sparsity: float
+) -> tuple[Array, Array]:
+    """The next codes, and terms whose sum along a row is positive if its momentum has overshot."""
+    new = shrink(ahead + rate * (correlations - fitted), -rate * sparsity, rate * sparsity)
+    return new, (ahead - new) * (new - codes)
+
+
+@one_launch
+def _aged(age: Array, overshoot: Array) -> Array:
+    return (age + 1) * (overshoot <= 0)
+
+
+@one_launch
+def _extrapolated(new: Array, codes: Array, age: Array) -> Array:
+    return new + age / (age + 3) * (new - codes)
+
+
 @with_cpu_form(_lasso_fused)
 def solve_lasso(correlations: Array, gram: Array, sparsity: float, tolerance: float) -> Array:
     """Stops when progress falls under ``tolerance`` of the objective's fall so far.
 
-    This form is FISTA with restarts, all matrix products. The CPU's is coordinate descent.
+    This form, which the GPU runs, is FISTA with restarts: a matrix product and three formulas for each iteration.
+    The CPU's is coordinate descent.
     """
     xp = array_module(correlations)
     direction = xp.linspace(1, 2, len(gram), dtype=gram.dtype)
     for _ in range(30):
         direction = gram @ direction
-        direction /= (largest := float(xp.linalg.norm(direction)) + 1e-20)
+        direction /= (largest := xp.linalg.norm(direction) + 1e-20)
     rate = 1 / (1.05 * largest)
     codes = ahead = xp.zeros_like(correlations)
     age, reached = xp.zeros_like(codes[:, :1]), 0.0
     for _ in range(200):
         for _ in range(25):
-            new = shrink(ahead + rate * (correlations - ahead @ gram), -rate * sparsity, rate * sparsity)
-            age = (age + 1) * (((ahead - new) * (new - codes)).sum(1, keepdims=True) <= 0)
-            ahead, codes = new + age / (age + 3) * (new - codes), new
+            new, overshoots = _proximal_step(ahead, ahead @ gram, correlations, codes, rate, sparsity)
+            age = _aged(age, overshoots.sum(1, keepdims=True))
+            ahead, codes = _extrapolated(new, codes, age), new
         fall = float((codes * (correlations - codes @ gram / 2)).sum() - sparsity * abs(codes).sum())
         if fall - reached <= tolerance * fall:
             break

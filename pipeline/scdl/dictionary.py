@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..backend import Array, array_module, like
+from ..backend import Array, array_module, like, to_numpy
 from ..primitives.lasso import solve_lasso
 from ..primitives.products import matmul
 
@@ -43,9 +43,8 @@ def row_norms(rows: Array) -> Array:
 
 def starting_atoms(signals: Array, count: int, rng: np.random.Generator) -> Array:
     """Random signals of unit norm, the stronger ones preferred, with a little noise to keep them apart."""
-    xp = array_module(signals)
-    strength = xp.cumsum(row_norms(signals)[:, 0].astype(float))
-    atoms = signals[xp.searchsorted(strength, xp.asarray(rng.random(count)) * strength[-1])]
+    strength = np.cumsum(to_numpy(row_norms(signals))[:, 0], dtype=float)  # A GPU's running sum has no fixed order.
+    atoms = signals[array_module(signals).asarray(np.searchsorted(strength, rng.random(count) * strength[-1]))]
     atoms = atoms / (row_norms(atoms) + 1e-12) + like(rng.normal(0, 0.05, atoms.shape), atoms) / atoms.shape[1] ** 0.5
     return atoms / row_norms(atoms)
 

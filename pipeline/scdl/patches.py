@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from ..backend import Array, array_module, like
+from ..primitives.scatter import scatter
 
 _PATCHES_AT_ONCE = 4096
 
@@ -63,6 +64,6 @@ class Patches:
             indices = self._indices(chosen, field)
             made = function(self.read(field, chosen)).reshape(len(indices), -1, len(self.offsets))
             parts = (made * like(self.window, made)).swapaxes(0, 1)
-            total += xp.stack([xp.bincount(indices.ravel(), part.ravel(), len(self.coverage)) for part in parts])
+            total += scatter(parts.reshape(len(parts), -1), len(self.coverage), indices.ravel())
         average = like(total, field) / like(self.coverage.clip(0.1 * self.coverage.max()), field)
         return xp.ascontiguousarray(average.reshape(-1, *self.padded)[:, *self.interior])

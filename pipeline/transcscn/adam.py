@@ -2,72 +2,94 @@
 
 Adam gives every entry its own step size, which helps little when neighbouring taps and channels have
 nearly the same gradient. Along each axis of a bank, the eigenvectors of the gradients' covariance are
-directions that do differ. The bases start as the identity, where this is plain Adam.
+directions that do differ. The bases start as the identity, where this is plain Adam. Gains and biases,
+which have one axis, stay with plain Adam.
 
-All that it remembers lives beside the weights in ``state``, under names of the form ``<what>/<weight>``.
+All the weights are packed into one array and updated at once. All that the optimiser remembers lives beside them in
+``state``, packed alike, under names of the form ``adam/<what>``. The moments and covariances are held in the bases.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 
-from ..backend import Array, array_module, like, to_numpy
-from ..csc.learning import unit_norm
-from ..primitives.products import along_axes, matmul, transposed
+from ..backend import Array, Scalar, array_module, elementwise, like, to_numpy
+from ..primitives.packed import Packing, grams, pack, packing, turn, unit_columns
+from ..primitives.vectors import add_scaled
 from .network import Weights
 
 _FIRST_MEMORY, _SECOND_MEMORY = 0.9, 0.99
+_FLOOR = 1e-9
 
 
-def _turning_axes(array: Array) -> list[int]:
-    """Gains and biases have one axis, and are left to plain Adam."""
-    return [axis for axis, size in enumerate(array.shape) if size > 1 and array.ndim > 1]
+def _largest_first(state: Weights, names: Iterable[str]) -> list[str]:
+    """An order in which threads that take turns get about the same work."""
+    return sorted(names, key=lambda name: (-state[name].size, name))
 
 
-def _start(state: Weights, name: str) -> None:
-    weight = state[name]
-    xp = array_module(weight)
-    state[f"first/{name}"], state[f"second/{name}"] = xp.zeros_like(weight), xp.zeros_like(weight)
-    for axis in _turning_axes(weight):
-        identity = xp.eye(weight.shape[axis], dtype=weight.dtype)
-        state[f"basis-{axis}/{name}"], state[f"covariance-{axis}/{name}"] = identity, xp.zeros_like(identity)
+def _start(state: Weights, layout: Packing, gradient: Array) -> None:
+    xp = array_module(gradient)
+    identities = np.zeros(layout.matrix_entries)
+    for matrix in layout.matrices(identities):
+        np.fill_diagonal(matrix, 1)
+    state["adam/first"], state["adam/second"] = xp.zeros_like(gradient), xp.zeros_like(gradient)
+    state["adam/bases"] = like([identities, identities], gradient)  # With vectors as columns, and as rows.
+    state["adam/covariances"] = xp.zeros(layout.matrix_entries, gradient.dtype)
 
 
-def _add_to_covariances(state: Weights, name: str, gradient: Array) -> None:
-    for axis in _turning_axes(gradient):
-        rows = gradient.swapaxes(0, axis).reshape(gradient.shape[axis], -1)
-        covariance = state[f"covariance-{axis}/{name}"]
-        covariance += (1 - _SECOND_MEMORY) * (matmul(rows, rows.T) - covariance)
+def _renew_bases(state: Weights, layout: Packing) -> None:
+    """Turn the bases to the covariances' eigenvectors, and carry the moments over. The host finds the eigenvectors."""
+    known = to_numpy(pack(state["adam/covariances"], state["adam/bases"][0])).reshape(2, -1)
+    renewed = np.zeros((4, layout.matrix_entries), known.dtype)
+    for covariance, basis, *new in zip(*map(layout.matrices, (*known, *renewed)), strict=True):
+        variances, vectors = np.linalg.eigh(covariance)
+        turned = basis @ vectors
+        for target, matrix in zip(new, (vectors, np.diag(variances), turned, turned.T), strict=True):
+            target[...] = matrix
+    placed = like(renewed, state["adam/first"])
+    turns, state["adam/covariances"], state["adam/bases"] = placed[0], placed[1], placed[2:]
+    state["adam/first"] = turn(state["adam/first"], turns, layout.table)[-1]
+    state["adam/second"] = turn(state["adam/second"], turns * turns, layout.table)[-1]
 
 
-def _renew_bases(state: Weights, name: str) -> None:
-    """Take the covariances' eigenvectors as the new bases, and carry both moments over into them."""
-    turns: list[Array | None] = [None] * state[name].ndim
-    for axis in _turning_axes(state[name]):
-        old = state[f"basis-{axis}/{name}"]
-        new = like(np.linalg.eigh(to_numpy(state[f"covariance-{axis}/{name}"])).eigenvectors.T, old)
-        state[f"basis-{axis}/{name}"], turns[axis] = new, matmul(new, old.T)
-    shares = [None if turn is None else turn * turn for turn in turns]
-    state[f"first/{name}"] = along_axes(state[f"first/{name}"], turns)
-    state[f"second/{name}"] = along_axes(state[f"second/{name}"], shares)
+@elementwise
+def _moments(
+    gradient: Array, first: Array, second: Array, first_rate: Scalar, second_rate: Scalar, floor: Scalar
+) -> tuple[Array, Array, Array]:
+    """Both new moments, and the direction that they give."""
+    mean = first + first_rate * (gradient - first)
+    square = second + second_rate * (gradient * gradient - second)
+    return mean, square, mean / (np.sqrt(square) + floor)
 
 
 def adam_step(state: Weights, gradients: Weights, rate: float, step: int, basis_interval: int) -> None:
-    """Update ``state[name]`` for each gradient. The bases are renewed every ``basis_interval`` steps; 0 is never."""
+    """Replace ``state[name]`` for each gradient. The bases are renewed every ``basis_interval`` steps; 0 is never.
+
+    Every step on one ``state`` must have gradients of the same names.
+    """
     rate *= (1 - _SECOND_MEMORY**step) ** 0.5 / (1 - _FIRST_MEMORY**step)
-    for name, gradient in gradients.items():
-        if f"first/{name}" not in state:
-            _start(state, name)
-        if basis_interval:
-            _add_to_covariances(state, name, gradient)
-            if step % basis_interval == 0:
-                _renew_bases(state, name)
-        bases = [state.get(f"basis-{axis}/{name}") for axis in range(gradient.ndim)]
-        turned = along_axes(gradient, bases)
-        first, second = state[f"first/{name}"], state[f"second/{name}"]
-        first += (1 - _FIRST_MEMORY) * (turned - first)
-        second += (1 - _SECOND_MEMORY) * (turned * turned - second)
-        state[name] -= rate * along_axes(first / (second**0.5 + 1e-9), transposed(bases))
+    names = _largest_first(state, gradients)
+    gradient = pack(*(gradients[name] for name in names))
+    layout = packing(tuple(state[name].shape for name in names), array_module(gradient))
+    if "adam/first" not in state:
+        _start(state, layout, gradient)
+    columns, rows = state["adam/bases"]
+    stages = turn(gradient, columns, layout.table)
+    state["adam/first"], state["adam/second"], direction = _moments(
+        stages[-1], state["adam/first"], state["adam/second"], 1 - _FIRST_MEMORY, 1 - _SECOND_MEMORY, _FLOOR
+    )
+    weights = add_scaled(pack(*(state[name] for name in names)), turn(direction, rows, layout.table)[-1], -rate)
+    state.update(zip(names, layout.arrays(weights), strict=True))
+    if basis_interval:
+        products = grams(stages, layout.table, layout.matrix_entries)
+        state["adam/covariances"] = add_scaled(products, state["adam/covariances"], _SECOND_MEMORY)
+        if step % basis_interval == 0:
+            _renew_bases(state, layout)
 
 
 def normalise_filters(state: Weights, names: list[str]) -> None:
     """Scale each filter of the named banks back to norm 1."""
-    state |= {name: unit_norm(state[name]) for name in names}
+    names = _largest_first(state, names)
+    filters = pack(*(state[name] for name in names))
+    layout = packing(tuple(state[name].shape for name in names), array_module(filters))
+    state.update(zip(names, layout.arrays(unit_columns(filters, layout.table)), strict=True))

@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-from ..backend import Array
+import numpy as np
+
+from ..backend import Array, one_launch
 from ..primitives import convolution, thresholds
+from ..primitives.vectors import add
 
 type Pullback = Callable[[Array], Array]
 
@@ -23,7 +26,7 @@ class Node:
         self.age = next(_clock)
 
     def __add__(self, other: "Node") -> "Node":
-        return Node(self.value + other.value, (self, lambda g: g), (other, lambda g: g))
+        return Node(add(self.value, other.value), (self, lambda g: g), (other, lambda g: g))
 
     def __mul__(self, factor: float) -> "Node":
         return Node(self.value * factor, (self, lambda g: g * factor))
@@ -36,7 +39,7 @@ def backward(loss: Node) -> None:
         node = pending.pop(max(pending))
         for source, pullback in node.inputs:
             share = pullback(node.gradient)
-            source.gradient = share if source.gradient is None else source.gradient + share
+            source.gradient = share if source.gradient is None else add(source.gradient, share)
             pending[source.age] = source
         if node.inputs:
             node.gradient, node.inputs = None, []
@@ -71,14 +74,14 @@ def convolve(codes: Node, filters: Node) -> Node:
 
 def _split(images: Array, stride: int) -> Array:
     count, height, width, _ = images.shape
-    blocks = images.reshape(count, height // stride, stride, width // stride, -1)
-    return blocks.swapaxes(2, 3).reshape(count, height // stride, width // stride, -1)
+    blocks = images.reshape(count * height // stride, stride, width // stride, -1)
+    return convolution.exchange(blocks).reshape(count, height // stride, width // stride, -1)
 
 
 def _merge(phases: Array, stride: int) -> Array:
     count, height, width, _ = phases.shape
-    blocks = phases.reshape(count, height, width, stride, -1)
-    return blocks.swapaxes(2, 3).reshape(count, height * stride, width * stride, -1)
+    blocks = phases.reshape(count * height, width, stride, -1)
+    return convolution.exchange(blocks).reshape(count, height * stride, width * stride, -1)
 
 
 def split_phases(images: Node, stride: int) -> Node:
@@ -91,6 +94,30 @@ def merge_phases(phases: Node, stride: int) -> Node:
     return phases if stride == 1 else Node(_merge(phases.value, stride), (phases, lambda g: _split(g, stride)))
 
 
+@one_launch
+def _statistics(sums: Array, squares: Array, count: int) -> tuple[Array, Array]:
+    mean = sums / count
+    return mean, np.maximum(squares / count - mean * mean, 0)
+
+
+@one_launch
+def _standardisation(mean: Array, variance: Array, gain: Array, bias: Array) -> tuple[Array, Array, Array]:
+    """One over each channel's deviation, and the scale and shift that it, the gain and the bias come to."""
+    precision = 1 / np.sqrt(variance + _EPSILON)
+    scale = gain * precision
+    return precision, scale, bias - mean * scale
+
+
+@one_launch
+def _standardisation_adjoint(
+    passed: Array, weighted: Array, mean: Array, precision: Array, scale: Array, count: int
+) -> tuple[Array, Array, Array]:
+    """The gain's gradient, and the slope and offset of the gradient that reaches the maps through their statistics."""
+    by_gain = (weighted - mean * passed) * precision
+    slope = -scale * precision * by_gain / count
+    return by_gain, slope, -scale * passed / count - slope * mean
+
+
 def threshold(
     maps: Node, gain: Node, bias: Node, statistics: tuple[Array, Array] | None
 ) -> tuple[Node, tuple[Array, Array]]:
@@ -101,24 +128,20 @@ def threshold(
     """
     shape = maps.value.shape
     rows = maps.value.reshape(-1, shape[3])
-    if statistics is None:
-        mean, square = thresholds.moments(rows)
-        statistics = mean, (square - mean * mean).clip(0, None)
+    statistics = statistics or _statistics(*thresholds.moments(rows), len(rows))
     mean, variance = statistics
-    precision = (variance + _EPSILON) ** -0.5
-    scale = gain.value * precision
-    shift = bias.value - mean * scale
+    precision, scale, shift = _standardisation(mean, variance, gain.value, bias.value)
     sums: dict[str, Array] = {}
 
     def summed(gradient: Array) -> dict[str, Array]:
         if not sums:
             passed, weighted = thresholds.active_sums(gradient.reshape(rows.shape), rows, scale, shift)
-            sums.update(bias=passed, gain=(weighted - mean * passed) * precision)
+            by_gain, slope, offset = _standardisation_adjoint(passed, weighted, mean, precision, scale, len(rows))
+            sums.update(bias=passed, gain=by_gain, slope=slope, offset=offset)
         return sums
 
     def to_maps(gradient: Array) -> Array:
-        slope = -scale * precision * summed(gradient)["gain"] / len(rows)
-        offset = -scale * sums["bias"] / len(rows) - slope * mean
+        slope, offset = summed(gradient)["slope"], sums["offset"]
         flat = thresholds.rectify_adjoint(gradient.reshape(rows.shape), rows, scale, shift, slope, offset)
         return flat.reshape(shape)
 

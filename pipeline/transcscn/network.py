@@ -7,7 +7,7 @@ the target's filters: ẑ(l) = threshold(P(l) z(l) + F(l+1) ∗ ẑ(l+1)), and t
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, one_launch
 from ..csc.learning import unit_norm
 from . import autodiff
 from .autodiff import Node
@@ -37,6 +37,12 @@ def initial_weights(inputs: int, outputs: int, settings: SynthesisSettings, rng:
     return {name: array.astype(np.float32) for name, array in weights.items()}
 
 
+@one_launch
+def _running(mean: Array, variance: Array, batch_mean: Array, batch_variance: Array) -> tuple[Array, Array]:
+    rate = 1 - _STATISTICS_MEMORY
+    return mean + rate * (batch_mean - mean), variance + rate * (batch_variance - variance)
+
+
 class Network:
     """One pass through the network. In training it tracks gradients and updates the running statistics."""
 
@@ -55,8 +61,7 @@ class Network:
         gain, bias = self[f"{prefix}.gain"], self[f"{prefix}.bias"]
         codes, used = autodiff.threshold(maps, gain, bias, None if self.training else stored)
         if self.training:
-            for running, batch in zip(stored, used, strict=True):
-                running += (1 - _STATISTICS_MEMORY) * (batch - running)
+            self.weights[f"{prefix}.mean"], self.weights[f"{prefix}.variance"] = _running(*stored, *used)
         return codes
 
     def code(self, below: Node, domain: str, layer: int) -> Node:

@@ -1,13 +1,18 @@
 """The whole training objective (TransCSCN Eq. 6), with each term averaged over the layers."""
 
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from math import gcd
 from operator import add
+from typing import Any
+
+import numpy as np
 
 from .. import separable
-from ..backend import Array, array_module, elementwise
+from ..backend import Array, Scalar, array_module, elementwise, elementwise_stack, one_launch
 from ..metrics import SSIM_WINDOW
+from ..primitives.products import along_axes
+from ..primitives.vectors import dot
 from . import regularisers
 from .autodiff import Node, scalar
 from .network import Network
@@ -19,36 +24,67 @@ _SUBSPACE_RANK = 3
 _STRUCTURE_FLOOR = 0.004  # SSIM's c₂, for images of mean 1 and peak about 2.
 
 
+def _total(weights: Array) -> Scalar:
+    return np.maximum(weights.sum(), 1)
+
+
+@one_launch
+def _squared_error(made: Array, real: Array, weights: Array, total: Scalar) -> tuple[Array, Array]:
+    difference = made - real
+    return difference, difference * weights * (2 / total)
+
+
 def image_error(made: Array, real: Array, weights: Array) -> Term:
     """The weighted mean squared error."""
-    difference = made - real
-    gradient = difference * weights * (2 / max(float(weights.sum()), 1))
-    return (gradient * difference).sum() / 2, [gradient]
+    difference, gradient = _squared_error(made, real, weights, _total(weights))
+    return dot(gradient, difference) / 2, [gradient]
 
 
-@elementwise
+@lru_cache(maxsize=4)
+def _window(height: int, width: int, channels: int, xp: Any, precision: np.dtype) -> list[Array]:
+    """Local means of images whose last two axes are merged, so that the channels need not be moved."""
+    down, across = (separable.box(size, SSIM_WINDOW) for size in (height, width))
+    assert down is not None and across is not None
+    return [xp.asarray(matrix, dtype=precision) for matrix in (down, np.kron(across, np.eye(channels)))]
+
+
+def _local_means(images: Array) -> Array:
+    """Of a stack of batches. It is its own adjoint."""
+    window = _window(*images.shape[2:], array_module(images), images.dtype)
+    return along_axes(images.reshape(*images.shape[:3], -1), window).reshape(images.shape)
+
+
+@elementwise_stack
+def _products(made: Array, real: Array, weights: Array) -> tuple[Array, Array, Array, Array]:
+    inside = made * (weights > 0)
+    return inside, real, inside * real, inside * inside + real * real
+
+
+@elementwise_stack
 def _structure(
-    made: Array, real: Array, cross: Array, power: Array, weights: Array, floor: float
+    made: Array, real: Array, cross: Array, power: Array, weights: Array, total: Scalar, floor: Scalar
 ) -> tuple[Array, Array, Array, Array]:
     """From local means: 1 − SSIM's structure factor, and its slopes for ``made``, ``cross`` and ``power``."""
     spread = power - made * made - real * real + floor
     covariance = cross - made * real
     ratio = (covariance + covariance + floor) / spread
-    share = weights / spread
-    return weights - weights * ratio, (share + share) * (real - ratio * made), -(share + share), share * ratio
+    weight = weights / total
+    share = weight / spread
+    return weight - weight * ratio, (share + share) * (real - ratio * made), -(share + share), share * ratio
+
+
+@elementwise
+def _products_adjoint(
+    by_mean: Array, by_cross: Array, by_power: Array, made: Array, real: Array, weights: Array
+) -> Array:
+    return (by_mean + by_cross * real + (by_power + by_power) * made) * (weights > 0)
 
 
 def structure_error(made: Array, real: Array, weights: Array) -> Term:
     """One minus the local agreement in contrast and structure, which squared error alone washes out."""
-    xp = array_module(made)
-    window = [*(separable.box(size, SSIM_WINDOW) for size in made.shape[1:3])]
-    inside = weights > 0
-    made, real, weights = (xp.ascontiguousarray(a.transpose(0, 3, 1, 2)) for a in (made * inside, real, weights))
-    means = (separable.apply(a, window).ravel() for a in (made, real, made * real, made * made + real * real))
-    shares = weights.ravel() / max(float(weights.sum()), 1)
-    errors, *slopes = _structure(*means, shares, made.dtype.type(_STRUCTURE_FLOOR))
-    by_mean, by_cross, by_power = (separable.apply(slope.reshape(made.shape), window) for slope in slopes)
-    return errors.sum(), [(by_mean + by_cross * real + 2 * by_power * made).transpose(0, 2, 3, 1) * inside]
+    means = _local_means(_products(made, real, weights))
+    terms = _structure(*means, weights, _total(weights), _STRUCTURE_FLOOR)
+    return terms[0].sum(), [_products_adjoint(*_local_means(terms[1:]), made, real, weights)]
 
 
 def pool(codes: Node) -> Node:

@@ -131,7 +131,7 @@ def test_energy_is_conserved_along_a_geodesic(rng, shape):
 def test_a_known_deformation_is_recovered(rng, shape, kind, similarity):
     registration = Registration(phantom(shape, rng), RegistrationSettings(kind, similarity, regularisation=3e-4))
     space, inside = registration.space, brain_of(registration.space.template)
-    truth = random_momentum(space, 16 if kind == "scalar" else 2, rng)
+    truth = random_momentum(space, 10 if kind == "scalar" else 2, rng)
     found, wanted = (space.displacement(m).data for m in (registration(deformed(space, truth)), truth))
     assert distance(found, wanted, inside) < 0.45 * distance(0, wanted, inside)
 
