@@ -38,13 +38,13 @@ def lbfgs(objective: Objective, start: Array, iterations: int, first_step: float
     """
     point = start
     value, differentiate = objective(point)
-    history = [float(value)]
+    history = read_numbers(value)
     memory: deque[tuple[Array, Array, float]] = deque(maxlen=6)
     previous = None
     for _ in range(iterations):
         gradient = differentiate()
         if previous is None:
-            steepest = float(_largest(gradient))
+            [steepest] = read_numbers(_largest(gradient))
         else:
             move, change = add_scaled(point, previous[0], -1), add_scaled(gradient, previous[1], -1)
             steepest, curvature = read_numbers(_largest(gradient), dot(move, change))
