@@ -5,16 +5,28 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from ..interfaces.devices import find_gpus
 from ..interfaces.fast import why_unusable
 from ..interfaces.study import Context
 from ..pipeline.errors import require
 from .config import Settings
 from .dataset import describe_dataset, record_run
-from .machine import choose_device
 from .ownership import claim_output
-from .runner import Runner, read_plugin
+from .runner import LOCAL_PLUGINS, Runner, read_plugin
 
 log = logging.getLogger("sparsebrain")
+
+
+def choose_device(wanted: str, is_local: bool = True) -> tuple[str, str]:
+    """The steps' ``device``, and words for the log. With ``auto``, each step chooses as it starts."""
+    if wanted == "cpu":
+        return "cpu", "the CPU (as asked)"
+    if not is_local:
+        return wanted, "each node's GPU" + (", where it has one and the work is large" if wanted == "auto" else "")
+    if obstacle := find_gpus().obstacle:
+        require(wanted == "auto", f"--device cuda: {obstacle}")
+        return "cpu", f"the CPU ({obstacle})"
+    return wanted, "the GPU (a test kernel ran on it)" + (", and small images on the CPU" if wanted == "auto" else "")
 
 
 def _choose_segmenters(options: Namespace, with_priors: bool) -> tuple[str, str]:
@@ -33,10 +45,9 @@ def _choose_segmenters(options: Namespace, with_priors: bool) -> tuple[str, str]
 
 
 def choose_context(options: Namespace, settings: Settings) -> Context:
-    if options.use_plugin and options.dry_run:  # It starts no `Runner`, and must refuse a bad file too.
-        read_plugin(options.use_plugin)
-    device, reason = choose_device(options.device)
-    log.info("Computing on %s (%s)", "the GPU" if device == "cuda" else "the CPU", reason)
+    is_local = not options.use_plugin or read_plugin(options.use_plugin)[0] in LOCAL_PLUGINS
+    device, place = choose_device(options.device, is_local)
+    log.info("Computing on %s", place)
     segmenter, judge = _choose_segmenters(options, settings.segmentation.priors)
     steps = settings.segmentation, settings.registration
     return Context(options.output_dir, device, 1, options.random_seed, segmenter, judge, *steps)

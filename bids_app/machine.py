@@ -1,11 +1,8 @@
-"""What this job may use: cores, memory, caches and a GPU."""
+"""What this job may use: cores, memory and caches."""
 
 import multiprocessing
 import os
-import subprocess
-import sys
 from argparse import Namespace
-from importlib.util import find_spec
 from math import ceil
 from multiprocessing import forkserver
 from pathlib import Path
@@ -13,11 +10,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from ..pipeline.errors import require
-
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_GROUPS = Path("/proc/self/cgroup")
-_PROBE = "import cupy; a = cupy.arange(4, dtype='f').reshape(2, 2); assert float((a @ a + 1).sum()) == 26"
 _scratch: list[TemporaryDirectory] = []
 
 
@@ -48,23 +42,6 @@ def granted_gigabytes() -> float:
         if megabytes := int(os.environ.get(variable) or 0):
             limits.append(megabytes * count * 2**20)
     return min([psutil.virtual_memory().total, *limits]) / 2**30
-
-
-def choose_device(wanted: str) -> tuple[str, str]:
-    """The device, and why. A broken driver can crash a process, so a real kernel is tried in another."""
-    if wanted == "cpu":
-        return "cpu", "as asked"
-    obstacle = "CuPy is not installed"
-    if find_spec("cupy"):
-        try:
-            probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, timeout=120)
-            if probe.returncode == 0:
-                return "cuda", "a test kernel ran on the GPU"
-            obstacle = "CuPy cannot run: " + (probe.stderr.strip().splitlines() or ["it crashed"])[-1]
-        except subprocess.TimeoutExpired:
-            obstacle = "the GPU does not answer"
-    require(wanted == "auto", f"--device cuda: {obstacle}")
-    return "cpu", obstacle
 
 
 def _is_writable(folder: Path) -> bool:

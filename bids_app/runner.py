@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
@@ -14,6 +15,7 @@ from nipype.pipeline import plugins
 from nipype.pipeline.engine import MapNode
 
 from ..interfaces.base import CAUSE_FILE, Step
+from ..interfaces.devices import find_gpus
 from ..interfaces.study import Part
 from ..pipeline.errors import InputError, require
 from ..workflows.preprocess import SHARED_STEPS
@@ -23,9 +25,11 @@ from .workspace import PARENT, work_folder
 
 log = logging.getLogger("sparsebrain")
 
+LOCAL_PLUGINS = ("MultiProc", "LegacyMultiProc", "Linear")
+
 _MOST_THREADS = 8
 _LARGEST_BATCH = 48
-_NUMBERS = {"n_procs", "memory_gb", "max_jobs", "max_tries", "retry_timeout"}
+_NUMBERS = {"n_procs", "n_gpu_procs", "memory_gb", "max_jobs", "max_tries", "retry_timeout"}
 
 
 class Finished(NamedTuple):
@@ -100,7 +104,7 @@ class Runner:
 
     @property
     def is_local(self) -> bool:
-        return self.plugin in ("MultiProc", "LegacyMultiProc", "Linear")
+        return self.plugin in LOCAL_PLUGINS
 
     def threads(self, jobs: int = 1) -> int:
         """The cores for one step, when that many like it can run at once."""
@@ -122,10 +126,15 @@ class Runner:
                 if not step.name.startswith(SHARED_STEPS):
                     step.rename(Path(trash) / step.name)
 
+    def _cards(self) -> list[str]:
+        """The card of each GPU step that may run at once: one step for each, unless ``n_gpu_procs`` says otherwise."""
+        cards = () if self.options.device == "cpu" else find_gpus().cards
+        return list(islice(cycle(cards), max(int(self.arguments.get("n_gpu_procs", len(cards))), 1)))
+
     def _plugin(self, status_callback: Callable[[Any, str], None]) -> Any:
         arguments = {"n_procs": self.options.nprocs, "memory_gb": self.options.mem} | self.arguments
         if self.is_local:
-            self.workers = self.workers or Workers(arguments["n_procs"], self.options.verbose)
+            self.workers = self.workers or Workers(arguments["n_procs"], self.options.verbose, self._cards())
             plugin = WatchfulPlugin(self.workers, arguments)
         else:
             plugin = getattr(plugins, f"{self.plugin}Plugin")(plugin_args=arguments)

@@ -19,7 +19,6 @@ from sparsebrain.bids_app import machine
 from sparsebrain.bids_app.boutiques import descriptor
 from sparsebrain.bids_app.workers import WatchfulPlugin
 from sparsebrain.interfaces.models import Model, load_models
-from sparsebrain.pipeline.errors import InputError
 
 NO_NETWORK = """
 import os, sys
@@ -260,20 +259,11 @@ def test_the_slurm_script_keeps_relative_paths_and_passes_on_its_resources(study
 
 def test_the_private_methods_that_we_override_are_still_nipypes():
     overridden = {name for name in vars(WatchfulPlugin) if re.match("_[a-z]", name)}
-    assert len(overridden) == 5
+    assert len(overridden) == 7
     for name in overridden:
         ours, theirs = (inspect.signature(getattr(kind, name)).parameters for kind in (WatchfulPlugin, MultiProcPlugin))
         assert len(ours) == len(theirs), name
     assert list(inspect.signature(run_node).parameters) == ["node", "updatehash", "taskid"]
-
-
-def test_an_unusable_cupy_is_explained(monkeypatch, tmp_path):
-    (tmp_path / "cupy.py").write_text("raise RuntimeError('the driver is too old')")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert machine.choose_device("auto") == ("cpu", "CuPy cannot run: RuntimeError: the driver is too old")
-    with pytest.raises(InputError, match="the driver is too old"):
-        machine.choose_device("cuda")
 
 
 def test_the_boutiques_descriptor_is_the_parsers():
