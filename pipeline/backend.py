@@ -21,8 +21,8 @@ type Array = Any
 type Scalar = Any
 """A number in the precision of the arrays beside it."""
 
-FAST_MATH = {"contract", "reassoc", "nsz", "nnan"}
-"""No approximate reciprocals: a voxel must round alike whichever thread or vector lane it falls to."""
+FAST_MATH = {"contract", "nsz", "nnan"}
+"""No reordering or approximate reciprocals: a voxel must round alike whichever thread or vector lane it falls to."""
 
 kernel = numba.njit(cache=True, parallel=True, fastmath=FAST_MATH, error_model="numpy")
 """Compile a CPU kernel. Kernels split sums into fixed parts, so the thread count never alters a result."""

@@ -1,6 +1,7 @@
 """Trilinear interpolation, its adjoint, and its derivative with respect to position.
 
 Fields are (channels, x, y, z). Points are (3, ...), in voxels. Past its edge a field keeps its edge value.
+On the GPU each point has a thread.
 """
 
 import itertools

@@ -4,8 +4,9 @@ import numpy as np
 from numba import prange
 
 from ..backend import Array, Scalar, elementwise, kernel, resident, with_cpu_form
+from .tile import parts
 
-_STRETCH = 4096
+_STRETCH, _LANES = 2**14, 128
 
 
 @elementwise
@@ -39,17 +40,17 @@ def times(fields: Array, factors: Array) -> Array:
 
 @kernel
 def _partial_dots(first: Array, second: Array) -> Array:
-    sums = np.empty((len(first) + _STRETCH - 1) // _STRETCH)
+    """A sum for each lane of each stretch, which vector instructions can add up without reordering any."""
+    sums = np.zeros((parts(len(first), _STRETCH), _LANES), np.float32)
     for part in prange(len(sums)):
-        left, right = first[part * _STRETCH : (part + 1) * _STRETCH], second[part * _STRETCH : (part + 1) * _STRETCH]
-        total = np.float32(0)
-        for i in range(len(left)):
-            total += left[i] * right[i]
-        sums[part] = total
+        lanes, end = sums[part], min(int(np.int64(part) + 1) * _STRETCH, len(first))
+        for start in range(np.int64(part) * _STRETCH, end, _LANES):
+            for lane in range(min(_LANES, end - start)):
+                lanes[lane] += first[np.uint64(start + lane)] * second[np.uint64(start + lane)]
     return sums
 
 
-@with_cpu_form(lambda first, second: float(_partial_dots(first.ravel(), second.ravel()).sum()))
+@with_cpu_form(lambda first, second: float(_partial_dots(first.ravel(), second.ravel()).sum(dtype=float)))
 def dot(first: Array, second: Array) -> Scalar:
     """The Euclidean inner product of two real arrays of one shape, as a `resident` number."""
     return resident((first * second).sum())
