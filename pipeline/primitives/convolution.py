@@ -6,13 +6,15 @@ the images' size. Past the edge an image is zero, or repeats if ``wrap``.
 On the GPU each is one matrix product, with a kernel that gathers the pixels' patches before it or overlaps them after.
 """
 
+from math import prod
+
 import numpy as np
 from numba import njit, prange
 
 from ..backend import Array, Scalar, array_module, kernel, with_cpu_form, with_cuda_form
 from ..cuda import CudaKernel
 from .products import matmul
-from .tile import multiply, parts
+from .tile import LANES, aligned_empty, multiply, parts
 
 type Pair = tuple[int, int]
 
@@ -35,7 +37,7 @@ def convolve(maps: Array, filters: Array, wrap: bool = False) -> Array:
     height, width, channels, count = filters.shape
     if (height, width) == (1, 1):
         return matmul(maps.reshape(-1, count), filters[0, 0].T).reshape(*maps.shape[:3], channels)
-    if channels >= 8 and array_module(maps) is np:
+    if channels >= LANES // 2 and array_module(maps) is np:
         flipped = filters[::-1, ::-1].transpose(0, 1, 3, 2)
         return _correlate(maps, flipped, (height // 2, width // 2), wrap)
     # On the GPU, or with too few channels to fill a vector: make each pixel's whole patch, then overlap the patches.
@@ -64,7 +66,8 @@ def _padded_band(image: Array, top: Scalar, rows: int, size: Pair, origin: Pair,
 @kernel
 def _correlate_fused(images: Array, filters: Array, origin: Pair, wrap: bool, out: Array) -> None:
     count, height, width, channels = images.shape
-    tall, wide, _, maps = filters.shape
+    tall, wide, _, padded = filters.shape
+    maps = out.shape[3]
     bands, line = parts(height, _BAND), (width + wide - 1) * channels
     flat_out, flat_filters = out.ravel(), filters.ravel()
     for task in prange(count * bands):
@@ -75,7 +78,7 @@ def _correlate_fused(images: Array, filters: Array, origin: Pair, wrap: bool, ou
         for row in range(rows):
             starts = ((item * height + top + row) * width * maps, row * line, 0)
             sizes = (width, maps, tall, wide * channels, maps)
-            filter_steps = (wide * channels * maps, maps)
+            filter_steps = (wide * channels * padded, padded)
             multiply(flat_out, band, flat_filters, starts, (line, 1, channels), filter_steps, sizes, False, None)
 
 
@@ -83,8 +86,10 @@ def _correlate_cpu(images: Array, filters: Array, origin: Pair, wrap: bool) -> A
     shape = (*images.shape[:3], filters.shape[3])
     if filters.shape[:2] == (1, 1):
         return matmul(images.reshape(-1, images.shape[3]), filters[0, 0]).reshape(shape)
-    out = np.empty(shape, np.float32)
-    _correlate_fused(images, filters, origin, wrap, out)
+    padded = (*filters.shape[:3], shape[3] + -shape[3] % LANES)  # So that each row is aligned too.
+    out, taps = (aligned_empty(prod(sizes)).reshape(sizes) for sizes in (shape, padded))
+    taps[..., : shape[3]] = filters
+    _correlate_fused(images, taps, origin, wrap, out)
     return out
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit, prange
 
 from ..backend import Array, kernel, with_cpu_form
-from .tile import COLUMNS, ROWS, multiply, parts
+from .tile import COLUMNS, ROWS, aligned_empty, multiply, parts
 
 _BAND, _STRIP = 64, 1024  # The rows and columns of one thread's task.
 _LONGEST_FILTER = 1024
@@ -58,7 +58,8 @@ def _products(left: Array, right: Array, out: Array) -> None:
 
 
 def _matmul(left: Array, right: Array) -> Array:
-    out = np.empty((*right.shape[:-2], len(left), right.shape[-1]), np.float32)
+    shape = (*right.shape[:-2], len(left), right.shape[-1])
+    out = aligned_empty(prod(shape)).reshape(shape)
     if out.size:
         _products(left, right.reshape(-1, *right.shape[-2:]), out.reshape(-1, *out.shape[-2:]))
     return out

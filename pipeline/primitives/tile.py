@@ -4,9 +4,11 @@ Numba's loop vectoriser does not keep a block of sums in registers, so the block
 LLVM vector operations. LLVM maps them to AVX-512, AVX2 or NEON.
 """
 
+from itertools import product
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -17,6 +19,9 @@ _FEATURES = binding.get_host_cpu_features()
 LANES = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 ROWS = 4 if LANES == 8 else 8  # AVX has 16 registers, the others 32.
 COLUMNS = 2 * LANES
+_NARROW_ROWS = 8  # Fewer sums than eight would wait for each other's multiplications.
+_CONFIG: Any = numba.config
+_IS_AVX = LANES == 8 and _CONFIG.ENABLE_AVX and _CONFIG.CPU_NAME is None and _CONFIG.CPU_FEATURES is None
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT, _LANE = ir.IntType(64), ir.IntType(32)
@@ -35,23 +40,30 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 class _Memory:
-    """Vector loads and stores, of the lanes in ``mask`` if there is one."""
+    """Loads and stores of a row's ``vector``. If the row's ``columns`` are given, lanes past them are left alone."""
 
-    def __init__(self, builder: Any, mask: Any) -> None:
-        self.builder, self.mask = builder, mask
+    def __init__(self, builder: Any, vector: int, columns: Any) -> None:
+        self.builder, self.vector, self.mask = builder, vector, None
+        if columns is not None:
+            lanes = ir.VectorType(_LANE, LANES)(list(range(vector * LANES, (vector + 1) * LANES)))
+            self.beyond = builder.sub(lanes, _spread(builder, builder.trunc(columns, _LANE)))
+            self.mask = builder.icmp_signed("<", self.beyond, lanes.type(None))
 
-    def address(self, base: Any, vector: int) -> Any:
-        return self.builder.bitcast(self.builder.gep(base, [_INT(vector * LANES)]), _VECTOR.as_pointer())
+    def address(self, base: Any) -> Any:
+        return self.builder.bitcast(self.builder.gep(base, [_INT(self.vector * LANES)]), _VECTOR.as_pointer())
 
-    def load(self, base: Any, vector: int) -> Any:
-        address = self.address(base, vector)
+    def load(self, base: Any) -> Any:
+        address = self.address(base)
         if self.mask is None:
             return self.builder.load(address, align=4)
+        if _IS_AVX:  # AVX takes the signs as they are. A portable mask would be converted at every load.
+            address = self.builder.bitcast(address, cgutils.voidptr_t)
+            return _call(self.builder, "llvm.x86.avx.maskload.ps.256", _VECTOR, address, self.beyond)
         name = f"llvm.masked.load.v{LANES}f32.p0"
         return _call(self.builder, name, _VECTOR, address, _LANE(4), self.mask, _VECTOR(None))
 
-    def store(self, value: Any, base: Any, vector: int) -> None:
-        address = self.address(base, vector)
+    def store(self, value: Any, base: Any) -> None:
+        address = self.address(base)
         if self.mask is None:
             self.builder.store(value, address, align=4)
         else:
@@ -59,39 +71,39 @@ class _Memory:
             _call(self.builder, name, ir.VoidType(), value, address, _LANE(4), self.mask)
 
 
-def _block(vectors: int, masked: bool) -> Any:
-    """The intrinsic for a block of ``ROWS`` rows and ``vectors`` vectors."""
+def _block(height: int, vectors: int, masked: bool) -> Any:
+    """The intrinsic for a block of ``height`` rows and ``vectors`` vectors, the last of which may be ``masked``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         out, left, right = (context.make_array(signature.args[i])(context, builder, args[i]).data for i in range(3))
         starts, left_steps, right_steps, sizes = (cgutils.unpack_tuple(builder, arg) for arg in args[3:7])
         out, left, right = (builder.gep(base, [at]) for base, at in zip((out, left, right), starts, strict=True))
         rows, columns, runs, depth, out_step = sizes
-        lanes = ir.VectorType(_INT, LANES)(list(range(LANES)))
-        memory = _Memory(builder, builder.icmp_signed("<", lanes, _spread(builder, columns)) if masked else None)
+        memory = [_Memory(builder, v, columns if masked and v == vectors - 1 else None) for v in range(vectors)]
 
         # Rows past the edge repeat row 0, which costs less than a branch.
-        kept = [builder.select(builder.icmp_signed("<", _INT(r), rows), _INT(r), _INT(0)) for r in range(ROWS)]
+        kept = [builder.select(builder.icmp_signed("<", _INT(r), rows), _INT(r), _INT(0)) for r in range(height)]
         out_rows = [builder.gep(out, [builder.mul(row, out_step)]) for row in kept]
         left_rows = [builder.gep(left, [builder.mul(row, left_steps[2])]) for row in kept]
-        sums = {(r, v): cgutils.alloca_once_value(builder, _VECTOR(None)) for r in range(ROWS) for v in range(vectors)}
+        places = product(range(height), range(vectors))
+        sums = {place: cgutils.alloca_once_value(builder, _VECTOR(None)) for place in places}
         with builder.if_then(args[7]):
             for (r, v), total in sums.items():
-                builder.store(memory.load(out_rows[r], v), total)
+                builder.store(memory[v].load(out_rows[r]), total)
 
         with cgutils.for_range(builder, runs) as run, cgutils.for_range(builder, depth) as term:
             left_at, right_at = (
                 builder.add(builder.mul(run.index, steps[0]), builder.mul(term.index, steps[1]))
                 for steps in (left_steps, right_steps)
             )
-            factors = [memory.load(builder.gep(right, [right_at]), v) for v in range(vectors)]
+            factors = [memory[v].load(builder.gep(right, [right_at])) for v in range(vectors)]
             for (r, v), total in sums.items():
                 weight = _spread(builder, builder.load(builder.gep(left_rows[r], [left_at])))
                 name = f"llvm.fmuladd.v{LANES}f32"
                 builder.store(_call(builder, name, _VECTOR, weight, factors[v], builder.load(total)), total)
 
         for (r, v), total in sums.items():
-            memory.store(builder.load(total), out_rows[r], v)
+            memory[v].store(builder.load(total), out_rows[r])
 
     @intrinsic
     def block(
@@ -103,7 +115,7 @@ def _block(vectors: int, masked: bool) -> Any:
     return block
 
 
-_wide, _narrow, _ragged = _block(2, False), _block(1, False), _block(1, True)
+_wide, _ragged, _narrow = _block(ROWS, 2, False), _block(ROWS, 2, True), _block(_NARROW_ROWS, 1, True)
 
 
 @numba.njit(cache=True)
@@ -118,23 +130,32 @@ def multiply(
     each ``ROWS`` of i and for each ``COLUMNS`` of j.
     """
     rows, columns, runs, depth, out_step = sizes
-    column, first, last = 0, 0, depth
-    while column < columns:
+    first, last = 0, depth
+    for column in range(0, columns, COLUMNS):
         width = columns - column
-        for row in range(0, rows, ROWS):
+        height = ROWS if width > LANES else _NARROW_ROWS
+        for row in range(0, rows, height):
             if spans is not None:
-                first = max(spans[0][row // ROWS, 0], spans[1][column // COLUMNS, 0])
-                last = min(spans[0][row // ROWS, 1], spans[1][column // COLUMNS, 1])
+                upper, lower, across = row // ROWS, (min(row + height, rows) - 1) // ROWS, column // COLUMNS
+                first = max(min(spans[0][upper, 0], spans[0][lower, 0]), spans[1][across, 0])
+                last = min(max(spans[0][upper, 1], spans[0][lower, 1]), spans[1][across, 1])
             left_at = starts[1] + row * left_steps[2] + first * left_steps[1]
             at = (starts[0] + row * out_step + column, left_at, starts[2] + first * right_steps[1] + column)
             block = (rows - row, width, runs, last - first, out_step)
             if width >= COLUMNS:
                 _wide(out, left, right, at, left_steps, right_steps, block, add)
-            elif width >= LANES:
-                _narrow(out, left, right, at, left_steps, right_steps, block, add)
-            else:
+            elif width > LANES:
                 _ragged(out, left, right, at, left_steps, right_steps, block, add)
-        column += COLUMNS if width >= COLUMNS else LANES
+            else:
+                _narrow(out, left, right, at, left_steps, right_steps, block, add)
+
+
+@numba.njit(cache=True)
+def aligned_empty(size: int) -> np.ndarray:
+    """Float32 entries that start on a cache line. NumPy's need not, and a vector across two lines loads slowly."""
+    spare = np.empty(size + 16, np.float32)
+    start = (64 - np.int64(spare.ctypes.data) % 64) // 4
+    return spare[start : start + size]
 
 
 @inlined
