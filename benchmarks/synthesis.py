@@ -1,191 +1,108 @@
-"""Synthesis on `brats` through the command line, beside the forest and a U-Net given the same training time."""
+"""Synthesis on `brats` through the command line, and beside the forest. Run `paired` first."""
 
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from cases import TASKS, TEST, TRAIN, WORK, cases, means, model_for, scores
 from common import (
     CORES,
     DATA,
     RESULTS,
-    Cost,
     image_scores,
     participants,
-    peer,
     run_parts,
     scan_path,
     show,
     sparsebrain,
     stripped_scan,
-    subjects,
     timed,
 )
 from peers.forest import Forest
 
 from sparsebrain.bids_app.records import load_records
 from sparsebrain.interfaces.images import read
-from sparsebrain.interfaces.models import load_models
 from sparsebrain.pipeline.backend import cpu_threads
-from sparsebrain.pipeline.transcscn import BRAIN, synthesize
-from sparsebrain.pipeline.volume import Volume
 
-TASKS = ("T1w:T2w", "T2w:T1w", "T1w:FLAIR", "FLAIR:T1w")
-TRAIN, TEST = subjects("brats", "train"), subjects("brats", "test")
-WORK = ("-w", RESULTS / "work", "--segmenter", "builtin")
+HOME = RESULTS / "brats"
 
 
-def folder(kind: str, task: str) -> Path:
-    return RESULTS / f"{kind}-{task.replace(':', '-')}"
+def trained(bids: Path, out: Path, task: str, who: list[str], *options: object) -> dict[str, float]:
+    """The cost of the whole `train` level. The work folder keeps the scans that earlier runs prepared."""
+    cost = sparsebrain(bids, out, "train", "--synthesize", task, "--participant-label", *who, *WORK, *options)
+    return {"train s": cost.seconds, "GB": cost.gigabytes}
 
 
-def link(root: Path, subject: str, name: str, contrast: str) -> None:
-    """Add one of a subject's scans to a data set of links, under the suffix ``name``."""
-    (anat := root / subject / "anat").mkdir(parents=True, exist_ok=True)
-    (anat / f"{subject}_{name}.nii.gz").symlink_to(scan_path("brats", subject, contrast))
-    shutil.copyfile(DATA / "brats" / "dataset_description.json", root / "dataset_description.json")
-
-
-def judge(task: str, images: list[Volume]) -> dict[str, float]:
-    """Means over the test subjects, against their raw files. The last score is inside the lesions."""
-    rows = []
-    for subject, made in zip(TEST, images, strict=True):
-        truth = stripped_scan("brats", subject, task.partition(":")[2])
-        lesion = read(DATA / "truth" / "brats" / f"{subject}_lesion.nii.gz").data > 0
-        errors = (made.data / made.data[truth.data > 0].mean() - truth.data) ** 2
-        rest = (truth.data > 0) & ~lesion
-        rows.append(
-            image_scores(truth, made)
-            | {"rmse elsewhere": errors[rest].mean() ** 0.5, "rmse in lesion": errors[lesion].mean() ** 0.5}
-        )
-    return pd.DataFrame(rows).mean().to_dict()
-
-
-def train_and_judge(
-    bids: Path, out: Path, task: str, training: list[str], *options: object
-) -> tuple[dict[str, float], Cost]:
-    cost = sparsebrain(bids, out, "train", "--synthesize", task, "--participant-label", *training, *WORK, *options)
-    sparsebrain(DATA / "brats", out, "participant", "--participant-label", *TEST, *WORK)
-    return judge(task, [read(next(out.glob(f"{subject}/anat/*desc-synthFrom*.nii.gz"))) for subject in TEST]), cost
+def at_home(out: Path, task: str) -> dict[str, float]:
+    return means(scores(model_for(task, out), task, cases("brats"))).to_dict()
 
 
 def paired() -> None:
+    costs = {task: trained(DATA / "brats", HOME, task, TRAIN) for task in TASKS}
+    validation = model_for(TASKS[0], HOME).subjects["validation"]
+    sparsebrain(DATA / "brats", HOME, "participant", "--participant-label", *TEST, *validation, *WORK)
+    sparsebrain(DATA / "brats", HOME, "group")
     rows = {}
-    for task in (*TASKS, "T1w+T2w:FLAIR"):
-        scores, cost = train_and_judge(DATA / "brats", folder("paired", task), task, TRAIN)
-        rows[task] = scores | {"train s": cost.seconds, "GB": cost.gigabytes}
+    for task in TASKS:
+        source, target = task.split(":")
+        written = {s: read(HOME / s / "anat" / f"{s}_desc-synthFrom{source}_{target}.nii.gz") for s in TEST}
+        raw = pd.DataFrame(image_scores(stripped_scan("brats", s, target), made) for s, made in written.items())
+        rows[task] = at_home(HOME, task) | raw.mean().add_prefix("raw ").to_dict() | costs[task]
     show("Paired synthesis", pd.DataFrame(rows).T)
+    print("Flagged:", [record.name for record in load_records(HOME) if record.warnings] or "none")
 
 
-def checks() -> None:
-    """After `paired`: the product's own scores beside those of its written files, and which scans it flags."""
-    rows, out = {}, folder("paired", "T1w:T2w")
-    for record in load_records(out):
-        endings = ("space-T1w_desc-preproc_T2w", "desc-synthFromT1w_T2w", "desc-T1w_mask")
-        real, made, mask = (read(out / record.name / "anat" / f"{record.name}_{end}.nii.gz") for end in endings)
-        [own] = (row for row in record.scores if row.get("method") == "synthetic")
-        rows[record.name] = {name: own[name] - value for name, value in image_scores(real, made, mask.data > 0).items()}
-    print(f"The product's scores differ from its written files' by at most\n{pd.DataFrame(rows).abs().max(axis=1)}")
-
-    misnamed = RESULTS / "misnamed"
-    shutil.rmtree(misnamed, ignore_errors=True)
-    for subject in TEST:
-        link(misnamed / "bids", subject, "T1w", "T2w")
-    sparsebrain(misnamed / "bids", misnamed / "out", "participant", "--models", out / "models", *WORK)
-    rows = {}
-    for name, results in ({task: folder("paired", task) for task in TASKS} | {"T2w as T1w": misnamed / "out"}).items():
-        records = load_records(results)
-        novelty = [row["novelty"] for record in records for row in record.scores if "novelty" in row]
-        rows[name] = {"flagged": sum(bool(r.warnings) for r in records), "least": min(novelty), "most": max(novelty)}
-    show("Flags and novelty of the test subjects", pd.DataFrame(rows).T)
-
-
-def scans(task: str) -> tuple[list[tuple[Volume, Volume]], list[Volume]]:
-    """The training pairs and the test sources."""
-    source, target = task.split(":")
-    pairs = [(stripped_scan("brats", s, source), stripped_scan("brats", s, target)) for s in TRAIN]
-    return pairs, [stripped_scan("brats", subject, source) for subject in TEST]
-
-
-def forest() -> None:
-    """After `paired`, whose networks are timed beside it."""
-    rows = {}
-    for task in TASKS:
-        pairs, tests = scans(task)
-        model = load_models(folder("paired", task) / "models")[0]
-        network = model.part("network")
-        settings = model.settings("synthesis")
-        with cpu_threads(CORES):
-            ours = [timed(synthesize, network, [s], BRAIN * (s.data > 0), 1.0, settings) for s in [tests[0], *tests]]
-        trees = Forest(pairs, CORES)
-        for name, runs in (("sparsebrain", ours[1:]), ("forest", [timed(trees, scan) for scan in tests])):
-            rows[task, name] = judge(task, [made for made, _ in runs]) | {"apply s": np.mean([s for _, s in runs])}
-    show("Synthesis beside the forest", pd.DataFrame(rows).T)
-
-
-def unet() -> None:
-    """After `paired`. It trains for as long as sparsebrain's whole train level took."""
-    rows = {}
-    times = pd.read_csv(RESULTS / "paired-synthesis.tsv", sep="\t", index_col=0)["train s"]
-    for task in TASKS:
-        (pairs, tests), exchange = scans(task), RESULTS / "unet.npz"
-        sources, targets = ([scan.data for scan in side] for side in zip(*pairs, strict=True))
-        np.savez(exchange, sources=sources, targets=targets, tests=[scan.data for scan in tests])
-        peer("torch", "unet.py", exchange, times[task], CORES, exchange)
-        result = np.load(exchange)
-        rows[task] = judge(task, list(map(tests[0].holding, result["made"]))) | {"apply s": float(result["seconds"])}
-    show("U-Net", pd.DataFrame(rows).T)
-
-
-def transfer() -> None:
-    """After `paired`: the `brats` models on `ms-raw`, by the product's own scores."""
-    models, out = RESULTS / "transfer-models", RESULTS / "transfer"
-    for task in TASKS:
-        shutil.copytree(folder("paired", task) / "models", models, dirs_exist_ok=True)
-    for level in ("participant", "group"):
-        sparsebrain(DATA / "ms-raw", out, level, "--models", models, *WORK)
-    table = pd.read_csv(out / "group_metrics.tsv", sep="\t")
-    show("Transfer to ms-raw", table.groupby(["task", "method"])[["psnr", "ssim"]].mean())
+def any_source() -> None:
+    rows, out = {}, RESULTS / "any"
+    served = {"T1w": ("T2w", "FLAIR", "T2w+FLAIR"), "T2w": ("T1w", "T1w+FLAIR"), "FLAIR": ("T1w", "T1w+T2w")}
+    for target, choices in served.items():
+        cost = trained(DATA / "brats", out, f"any:{target}", TRAIN)
+        rows |= {f"{sources}:{target}": at_home(out, f"{sources}:{target}") | cost for sources in choices}
+    show("Any source", pd.DataFrame(rows).T)
 
 
 def unpaired_copy(task: str, pairs: int) -> Path:
     """Links to the training scans, where all but the first ``pairs`` subjects keep only one side."""
-    root = folder(f"bids-{pairs}-pairs", task)
+    root = RESULTS / f"bids-{pairs}-pairs-{task.replace(':', '-')}"
     sides = dict(zip(("source", "target"), task.split(":"), strict=True))
-    if not root.exists():
-        for index, subject in enumerate(TRAIN):
-            for contrast in sides.values() if index < pairs else [sides[participants("brats").unpaired[subject]]]:
-                link(root, subject, contrast, contrast)
+    for index, subject in enumerate([] if root.exists() else TRAIN):
+        (anat := root / subject / "anat").mkdir(parents=True)
+        for contrast in sides.values() if index < pairs else [sides[participants("brats").unpaired[subject]]]:
+            (anat / f"{subject}_{contrast}.nii.gz").symlink_to(scan_path("brats", subject, contrast))
+    shutil.copyfile(DATA / "brats" / "dataset_description.json", root / "dataset_description.json")
     return root
 
 
 def unpaired() -> None:
     rows = {}
     for task in TASKS:
-        scores, cost = train_and_judge(unpaired_copy(task, 0), folder("unpaired", task), task, TRAIN)
-        rows[task] = scores | {"train s": cost.seconds, "GB": cost.gigabytes}
+        out = RESULTS / f"unpaired-{task.replace(':', '-')}"
+        rows[task] = trained(unpaired_copy(task, 0), out, task, TRAIN) | at_home(out, task)
     show("Unpaired synthesis", pd.DataFrame(rows).T)
 
 
 def few_pairs() -> None:
-    task = TASKS[0]
-    trials = {"2 pairs alone": TRAIN[:2], "2 pairs and 16 unpaired": TRAIN}
-    rows = {
-        name: train_and_judge(unpaired_copy(task, 2), folder(f"few-{len(who)}", task), task, who)[0]
-        for name, who in trials.items()
-    }
-    show("Few pairs", pd.DataFrame(rows).T)
+    out = RESULTS / "two-pairs"
+    rows = {task: trained(DATA / "brats", out, task, TRAIN[:2]) | at_home(out, task) for task in TASKS}
+    task, out = TASKS[0], RESULTS / "two-pairs-and-singles"
+    rows[f"{task}, with 16 unpaired"] = trained(unpaired_copy(task, 2), out, task, TRAIN) | at_home(out, task)
+    show("Two pairs", pd.DataFrame(rows).T)
 
 
-def seeds() -> None:
-    """Unpaired at the quick preset. A wrong polarity would give a negative SSIM."""
-    task, options = TASKS[0], ("--preset", "quick", "--random-seed")
-    rows = {
-        seed: train_and_judge(unpaired_copy(task, 0), folder(f"seed-{seed}", task), task, TRAIN, *options, seed)[0]
-        for seed in range(5)
-    }
-    show("Unpaired seeds", pd.DataFrame(rows).T)
+def forest() -> None:
+    rows = {}
+    for task in TASKS:
+        (source, target), model = task.split(":"), model_for(task, HOME)
+        trees = Forest([(stripped_scan("brats", s, source), stripped_scan("brats", s, target)) for s in TRAIN], CORES)
+        with cpu_threads(CORES):
+            ours = [timed(model.make, case.scans(source))[1] for case in cases("brats")]
+        theirs = {subject: timed(trees, stripped_scan("brats", subject, source)) for subject in TEST}
+        found = pd.DataFrame(image_scores(stripped_scan("brats", s, target), made) for s, (made, _) in theirs.items())
+        times = {"apply s": np.median([s for _, s in theirs.values()]), "sparsebrain's apply s": np.median(ours)}
+        rows[task] = found.mean().to_dict() | times
+    show("The forest", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":
-    run_parts(paired, checks, forest, unet, transfer, unpaired, few_pairs, seeds)
+    run_parts(paired, any_source, unpaired, few_pairs, forest)

@@ -7,11 +7,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from ..interfaces import bundled
 from ..interfaces.files import file_digest, read_json
 from ..interfaces.images import Header
 from ..interfaces.jobs import Jobs, Timeline
 from ..interfaces.models import Model, SynthesisModel, TemplateModel
-from ..interfaces.study import Session, Task
+from ..interfaces.study import ANY, Session, Task
 from ..pipeline.errors import InputError, require
 from .parser import names_study
 
@@ -22,7 +23,10 @@ class Models:
     """The models of one folder, as one run of `participant` applies them."""
 
     def __init__(self, models: list[Model], options: Namespace) -> None:
-        self.all, self.options = models, options
+        self.options, self.tasks = options, [Task(*task) for task in options.synthesize or ()]
+        if options.models == bundled.FOLDER:  # They fill no gap unasked.
+            models = [one for one in models if isinstance(one, SynthesisModel) and any(map(one.serves, self.tasks))]
+        self.all = models
         self.folder: Path = options.models or options.output_dir / "models"
         self.elsewhere = self.folder != options.output_dir / "models"
         self.syntheses = {model.task: model for model in models if isinstance(model, SynthesisModel)}
@@ -33,18 +37,31 @@ class Models:
             log.warning("The template has no predictor, as it had too few subjects; deformations are optimised")
             self.method = "optimize"
 
+    def _maker(self, task: Task) -> SynthesisModel | None:
+        """The task's own model, or else one that takes any source."""
+        return self.syntheses.get(task) or next((one for one in self.syntheses.values() if one.serves(task)), None)
+
+    def _syntheses(self, session: Session) -> dict[Task, SynthesisModel]:
+        """A model of any source takes all that the session has, unless --synthesize names its sources."""
+        named = [(task, model) for task in self.tasks if (model := self._maker(task))]
+        unnamed = [(task, model) for task, model in self.syntheses.items() if all(model is not one for _, one in named)]
+        tasks = {}
+        for task, model in [*sorted(unnamed, key=lambda pair: pair[0].sources != ANY), *named]:  # The last one wins.
+            if sources := tuple(contrast for contrast in task.sources_in(session) if contrast in model.sources):
+                tasks[Task(sources, task.target)] = model
+        return tasks
+
     def asked_for(self) -> list[Model]:
         """All the models, unless --synthesize or --register names some. --output-spaces decides on the template."""
-        names: dict[str, Model] = {str(task): model for task, model in self.syntheses.items()}
-        if self.template:
-            names[self.template.contrast] = self.template
-        wanted = [str(Task(*task)) for task in self.options.synthesize or ()]
-        if self.options.register:
-            wanted.append(self.options.register)
-        for name in wanted:
-            known = ", ".join(names) or "anatomy"
-            require(name in names, f"{self.folder}: has no model for {name}, only for {known}; run train for it first")
-        asked = [model for name, model in names.items() if name in wanted or not wanted]
+        known = ", ".join([*map(str, self.syntheses), *([self.template.contrast] if self.template else [])])
+        wanted: dict[str, Model | None] = {str(task): self._maker(task) for task in self.tasks}
+        if contrast := self.options.register:
+            wanted[contrast] = self.template if self.template and self.template.contrast == contrast else None
+        for name, model in wanted.items():
+            require(
+                model, f"{self.folder}: has no model for {name}, only for {known or 'anatomy'}; run train for it first"
+            )
+        asked = [model for model in self.all if not wanted or any(model is one for one in wanted.values())]
         if not self.options.output_spaces:
             return asked
         require(self.template or not names_study(self.options), f"{self.folder}: has no template for the space study")
@@ -69,6 +86,8 @@ class Models:
 
     def _split(self, model: Model, session: Session, digests: Collection[str]) -> str:
         """A scan that the model learned from gives its subject away, even under a new label."""
+        if any(then in digests for then in model.inherited_scans):
+            return "training"
         labels = {
             name.split("/")[0].removeprefix("sub-") for name, then in model.training_scans.items() if then in digests
         }
@@ -86,7 +105,7 @@ class Models:
 
     def jobs(self, session: Session, digests: Collection[str] = (), timeline: Timeline | None = None) -> Jobs:
         """All that applies to ``session``, whose files have these ``digests``, whether or not it is asked for."""
-        tasks = {task: model for task, model in self.syntheses.items() if session.has(*task.sources)}
+        tasks = self._syntheses(session)
         template, stand_in = self.template, None
         if template and not session.has(template.contrast) and not timeline:
             makers = [task for task in tasks if task.target == template.contrast]

@@ -18,7 +18,8 @@ from .ownership import write_own
 NOTICE = "Synthetic images are for research only. They cannot show what their sources do not."
 
 _NOT_IN_BIDS = (
-    "*.html *_xfm.* *_momenta.* *_jacobian.* *_novelty.* figures group_metrics.* group_volumes.* logs models work"
+    "*.html *_xfm.* *_momenta.* *_jacobian.* *_novelty.* *_uncertainty.* "
+    "figures group_metrics.* group_volumes.* logs models work"
 )
 _REFERENCES = {
     "Huang 2022": "Huang Y, Zheng F, Sun X, Li Y, Shao L, Zheng Y. Generalized brain image synthesis with "

@@ -4,6 +4,7 @@ import logging
 from argparse import Namespace
 from dataclasses import replace
 
+from ..interfaces import bundled
 from ..interfaces.files import json_text
 from ..interfaces.models import load_models
 from ..interfaces.study import SUBJECT_SPACE
@@ -18,6 +19,7 @@ from .parser import command_for
 from .records import Derivative, Record, load_records
 from .reports.group import group_report
 from .reports.subject import report_name, subject_report
+from .sites import read_sites
 from .table import COLUMNS, metrics_table, tsv_text
 from .volumes import describe_columns, volumes_table
 from .withdrawal import session_now, withdraw_absent
@@ -91,15 +93,18 @@ def run(options: Namespace) -> bool:
         record.derivatives = [_without_paths(derivative, options) for derivative in record.derivatives]
 
     faults = {} if options.participant_label else misnamed_folders(options.bids_dir, sorted(subjects))
-    table = metrics_table(records, sorted(subjects - done))
+    table = metrics_table(records, sorted(subjects - done), read_sites(options.bids_dir))
     outdated = [record for record in records if record.outdated]
     volumes = volumes_table(records, atlases, out)
+    models = load_models(options.models or out / "models")
+    if options.models == bundled.FOLDER:
+        models = [model for model in models if model.hash in set(table.model)]
     files = {
         "group_metrics.json": json_text(COLUMNS),
         "group_metrics.tsv": tsv_text(table),
         "group_volumes.json": json_text(describe_columns(atlases)),
         "group_volumes.tsv": tsv_text(volumes),
-        "group.html": group_report(records, table, volumes, load_models(options.models or out / "models"), faults, out),
+        "group.html": group_report(records, table, volumes, models, faults, out),
     }
     unreported = {r.subject for r in records if r.derivatives and not (out / report_name(r.subject)).exists()}
     for subject in unreported | {record.subject for record in outdated}:

@@ -26,6 +26,10 @@ def _models(text: str) -> Path:
     return bundled.FOLDER if text == "bundled" else _path(text)
 
 
+def _start(text: str) -> Path | str:
+    return text if text == "none" else _models(text)
+
+
 def _derivatives(text: str) -> Path:
     """A folder, which fMRIPrep's users may give as NAME=FOLDER."""
     return _path(text if Path(text).exists() else text.partition("=")[2] or text)
@@ -41,6 +45,8 @@ def _contrast(text: str) -> str:
 def _task(text: str) -> tuple[tuple[str, ...], str]:
     if text.count(":") != 1:
         raise ArgumentTypeError(f"{text!r} is not SOURCE[+SOURCE]:TARGET, such as T1w:T2w")
+    if text.partition(":")[0].lower() == "any":
+        return ("any",), _contrast(text.partition(":")[2])
     *sources, target = map(_contrast, [*text.split(":")[0].split("+"), text.split(":")[1]])
     if len({*sources, target}) <= len(sources):
         raise ArgumentTypeError(f"{text!r} names a contrast twice")
@@ -99,7 +105,7 @@ def build_parser() -> ArgumentParser:
         action="extend",
         type=_task,
         metavar="TASK",
-        help="tasks such as T1w:T2w or T1w+T2w:FLAIR",
+        help="tasks such as T1w:T2w, T1w+T2w:FLAIR or any:T1w",
     )
     add("--register", type=_contrast, metavar="CONTRAST", help="the template's contrast")
     add(
@@ -121,6 +127,12 @@ def build_parser() -> ArgumentParser:
         help="auto takes the anatomy model, and for Dice scores FSL FAST where that works",
     )
     add("--models", type=_models, metavar="DIR", help="the models to apply (default: OUT/models), or bundled")
+    add(
+        "--init-from",
+        type=_start,
+        metavar="DIR",
+        help="the synthesis models to adapt, bundled or none (default: the bundled ones, where they do better)",
+    )
     add(
         "--output-spaces",
         nargs="+",

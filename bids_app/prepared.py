@@ -1,5 +1,6 @@
 """A prepared scan's files, from what its session's workflow did."""
 
+from ..interfaces.looks import MeasureLooks
 from ..interfaces.preprocess import CorrectBias, ExtractBrain, LocateBrain
 from ..interfaces.study import Part, PreparedScan, Scan
 from .runner import Outcome
@@ -9,4 +10,5 @@ def prepared_scan(raw: Scan, outcome: Outcome) -> PreparedScan:
     part = Part("input", raw.contrast)
     found, corrected, brain = (outcome.outputs(step, part) for step in (LocateBrain, CorrectBias, ExtractBrain))
     files = corrected["out_file"], brain["mask_file"], brain["region_file"]
-    return PreparedScan(raw, *files, found["pose"], found["stripped"])
+    looks = (step.outputs["out_file"] for step in outcome.steps if (step.interface, step.part) == (MeasureLooks, part))
+    return PreparedScan(raw, *files, found["pose"], found["stripped"], next(looks, None))

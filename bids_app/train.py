@@ -32,6 +32,7 @@ from .prepared import prepared_scan
 from .progress import Progress
 from .runner import Outcome, Runner
 from .spaces import asked_templates
+from .starts import start_for
 from .workspace import locked
 
 log = logging.getLogger("sparsebrain")
@@ -54,11 +55,21 @@ def _resting_on(use: Use) -> list[str]:
     return list(dict.fromkeys([*use.contrasts, use.session.reference]))
 
 
+def _with_start(plan: ModelPlan, settings: Settings, options: Namespace) -> ModelPlan:
+    if not plan.task:
+        return plan
+    digests = {_digest(scan.path) for use in plan.uses for scan in use.session.scans.values()}
+    return replace(
+        plan, start=start_for(plan.task, digests, settings.synthesis, options), may_restart=not options.init_from
+    )
+
+
 def _recipe(plan: ModelPlan, settings: Settings, seed: int) -> str:
     """Equal recipes make equal models, wherever the data lies."""
     scans = [(use, use.session.scans[contrast]) for use in plan.uses for contrast in _resting_on(use)]
     data: list[Any] = [(u.role, u.split, scan.path.name, _digest(scan.path), _digest(scan.mask)) for u, scan in scans]
     data += [_digest(scan.lesion) for _, scan in scans if scan.lesion and not plan.task]
+    data += [plan.start.hash, plan.may_restart] if plan.start else []
     sections: list[Any] = [settings.synthesis] if plan.task else [settings.registration, settings.prediction]
     return digest(plan.name, data, [asdict(section) for section in sections], seed)
 
@@ -86,6 +97,7 @@ def _needs_training(plan: ModelPlan, recipe: str, options: Namespace) -> bool:
 
 def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
     uses: dict[str, dict[str, list[Use]]] = defaultdict(lambda: defaultdict(list))
+    with_looks = any(plan.task for plan in plans)
     for use in (use for plan in plans for use in plan.uses):
         uses[use.session.subject][use.session.name].append(use)
     outcomes: dict[str, Outcome] = {}
@@ -96,19 +108,19 @@ def _prepare(plans: list[ModelPlan], runner: Runner) -> dict[str, Outcome]:
 
         for batch in runner.batches(sorted(uses)):
             sessions = [same for subject in batch for same in uses[subject].values()]
-            workflows = [_preparation(same, runner, runner.threads(len(sessions))) for same in sessions]
+            workflows = [_preparation(same, runner, runner.threads(len(sessions)), with_looks) for same in sessions]
             with locked(runner.options, [f"sub-{subject}" for subject in batch]):
                 outcomes |= runner.run(workflows, ended)
     return outcomes
 
 
-def _preparation(uses: list[Use], runner: Runner, threads: int) -> Workflow:
+def _preparation(uses: list[Use], runner: Runner, threads: int, with_looks: bool) -> Workflow:
     """Of one session. Too little memory is no reason to train on fewer subjects, so it stops the run."""
     session, granted = uses[0].session, runner.options.mem
     contrasts = {contrast for use in uses for contrast in _resting_on(use)}
     needed = gigabytes_for([session.scans[contrast] for contrast in contrasts])
     require(needed <= granted or not runner.is_local, too_large(session.name, needed, granted))
-    workflow = init_preparation_wf(session, (use.contrasts for use in uses), threads)
+    workflow = init_preparation_wf(session, (use.contrasts for use in uses), threads, with_looks)
     workflow.reserve(needed)
     return workflow
 
@@ -147,6 +159,9 @@ def _slicing(usable: list[_Ready], finest_mm: float) -> dict[str, Any]:
         "in_files": [[ready.first.image, *(step["out_file"] for step in ready.aligned)] for ready in usable],
         "coverage_files": [[step["coverage_file"] for step in ready.aligned] for ready in usable],
         "region_file": [ready.first.region for ready in usable],
+        "contrasts": [list(ready.use.contrasts) for ready in usable],
+        "looks_files": [[scan.looks for scan in ready.scans.values()] for ready in usable],
+        "session": [ready.use.session.name for ready in usable],
         "label": [ready.first.raw.path.name for ready in usable],
         "role": [ready.use.role for ready in usable],
         "split": [ready.use.split for ready in usable],
@@ -203,7 +218,10 @@ def _workflow(
     name, contrasts = f"{plan.name}_{recipe}", sorted({contrast for ready in usable for contrast in ready.scans})
     if plan.task:
         own = checkpoints / digest(left_out, context.device)
-        workflow = init_train_synthesis_wf(name, plan.task, contrasts, settings.synthesis, own, context)
+        shaped = replace(settings.synthesis, **(plan.start.settings("synthesis").shape if plan.start else {}))
+        workflow = init_train_synthesis_wf(name, plan.task, contrasts, shaped, own, context)
+        workflow.give(try_afresh=plan.may_restart, cross_validate=plan.cross_validate)
+        workflow.give(**{"start_file": str(plan.start.path)} if plan.start else {})
         workflow.give(**_slicing(usable, settings.synthesis.finest_pixel_mm))
     else:
         [contrast] = contrasts
@@ -243,6 +261,8 @@ def run(options: Namespace) -> bool:
     study = find_study(options)
     asked_templates(options)  # A missing one is refused before the training, not after it.
     plans = plan_training(study.sessions, options, settings)
+    if options.init_from or not options.dry_run:  # A dry run reads no scan that it can do without.
+        plans = [_with_start(plan, settings, options) for plan in plans]
     context = choose_context(options, settings)
     if options.dry_run:
         print(*describe(study), sep="\n")

@@ -73,6 +73,7 @@ class Visit:
             else:  # What came from other models stays while it is current, unless it is only a step towards them.
                 is_orphan = not planned and not derivative.origin.elsewhere and not self.options.models
                 is_orphan &= part.role != "registration" or part.name == STUDY_SPACE  # Others need no model.
+                is_orphan &= part.role != "synthesis" or not self.options.synthesize  # Other sources were named then.
                 holds = not is_orphan and not is_placeholder(part)
             (kept if holds and not currency.objection(derivative, self.inputs) else gone).append(derivative)
         discard(gone, out)

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..pipeline.store import Loader, Store
-from .files import atomic
-from .models import load_arrays, save_arrays
+from .files import atomic, load_arrays, save_arrays
 
 
 def mapped(path: Path | str) -> Loader:

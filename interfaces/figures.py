@@ -110,10 +110,11 @@ class DrawAlignment(Step):
 class _DrawSynthesisInputSpec(_ScanInputSpec):
     source_file = needed_file("the first source")
     real_file = File(exists=True, desc="the real target, aligned")
+    uncertainty_file = File(exists=True, desc="from Synthesize")
 
 
 class DrawSynthesis(Step):
-    """Source, synthetic and real side by side, with the error."""
+    """Source, synthetic and real side by side, with the error and the uncertainty."""
 
     input_spec, output_spec = _DrawSynthesisInputSpec, _FigureOutputSpec
 
@@ -129,6 +130,9 @@ class DrawSynthesis(Step):
                 Panel("real", real[0], window),
                 Panel("error, 0 to 0.6 of the mean", abs(made - real[0]) * brain, (0, 0.6), HEAT),
             ]
+        if self.inputs.uncertainty_file:
+            width = read(self.inputs.uncertainty_file).data / read(self.inputs.in_file).data[brain].mean()
+            panels.append(Panel("uncertainty, 0 to 0.6 of the mean", width * brain, (0, 0.6), HEAT))
         panels.append(Panel("synthetic tissues", made, window, outlines=_tissue_outlines(self.inputs.labels)))
         return _drawn(folder, panels, panels[1:3] if real else panels[:2], source.holding(brain))
 

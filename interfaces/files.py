@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..pipeline.errors import InputError
 
 
@@ -85,3 +87,14 @@ def file_stamp(path: Path) -> str:
         return "absent"
     status = path.stat()
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def save_arrays(path: Path, arrays: dict[str, Any]) -> Path:
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)
+    return path
+
+
+def load_arrays(path: Path | str) -> dict[str, np.ndarray]:
+    with np.load(path, allow_pickle=False) as archive:
+        return dict(archive)

@@ -83,7 +83,7 @@ class Jobs:
         """Each of the session's scans, with a model that knows what its contrast should look like, if one does."""
         used: dict[str, Model] = {self.template.contrast: self.template} if self.template else {}
         for task, model in self.syntheses.items():
-            used |= dict.fromkeys(task.contrasts, model)
+            used |= dict.fromkeys(filter(model.has_reference, task.contrasts), model)
         return {contrast: used.get(contrast) for contrast in sorted(self.session.scans)}
 
     def only(self, asked: list[Model], must_register: bool) -> Self:

@@ -3,10 +3,10 @@
 import hashlib
 import zipfile
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,17 +15,20 @@ from ..pipeline.backend import to_numpy
 from ..pipeline.errors import InputError, require
 from ..pipeline.lddmm.settings import PLAIN, RegistrationSettings
 from ..pipeline.lddmm.template import brain_of
+from ..pipeline.looks import foreignness, with_looks
 from ..pipeline.lookup import look_up
 from ..pipeline.novelty import Reference
 from ..pipeline.scdl.cascade import Stage
 from ..pipeline.scdl.coupled import Dictionaries
 from ..pipeline.scdl.settings import PredictionSettings
-from ..pipeline.transcscn.inference import synthesize
+from ..pipeline.transcscn.inference import on_own_grid
 from ..pipeline.transcscn.network import Network
 from ..pipeline.transcscn.settings import SynthesisSettings
+from ..pipeline.transcscn.synthesizer import Synthesizer, hedged
 from ..pipeline.volume import Volume, translation
-from .files import atomic, digest, read_json, write_json
-from .study import STUDY_SPACE, Task, TemplateSpace
+from .aligned import AlignedScans
+from .files import digest, load_arrays, read_json, save_arrays, write_json
+from .study import ANY, STUDY_SPACE, Task, TemplateSpace
 
 FORMAT_VERSION = 2
 MODEL_FILE = "model.json"
@@ -34,17 +37,6 @@ TEMPLATE_NAME, ANATOMY_NAME = "template", "anatomy"
 _MATRICES = ("appearance", "momentum", "mapping")
 _SETTINGS = {"synthesis": SynthesisSettings, "registration": RegistrationSettings, "prediction": PredictionSettings}
 _IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {"registration": asdict(PLAIN), "prediction": {"coarse_stages": ()}}
-
-
-def save_arrays(path: Path, arrays: dict[str, Any]) -> Path:
-    with atomic(path) as partial, partial.open("wb") as file:
-        np.savez(file, **arrays)
-    return path
-
-
-def load_arrays(path: Path | str) -> dict[str, np.ndarray]:
-    with np.load(path, allow_pickle=False) as archive:
-        return dict(archive)
 
 
 def under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -115,6 +107,9 @@ class Model:
             values = _IMPLIED_IN_FORMAT_1.get(section, {}) | values
         return _SETTINGS[section](**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
 
+    def has_reference(self, contrast: str) -> bool:
+        return f"reference/{contrast}/atoms" in self.arrays
+
     def reference(self, contrast: str) -> Reference:
         """What the training scans of ``contrast`` were like."""
         part = self.part(f"reference/{contrast}")
@@ -136,13 +131,35 @@ class Model:
         """The digest of each raw scan that it learned from, by its path in the data set. Format 1 kept none."""
         return self.about.get("training_scans", {})
 
+    @property
+    def inherited_scans(self) -> list[str]:
+        """The digests of the raw scans that the models before it learned from."""
+        return self.about.get("inherited_scans", [])
+
+
+class Synthesis(NamedTuple):
+    """A synthetic image, the half-width of its 90% interval, and its sources' greatest `foreignness`, or NaN."""
+
+    image: Volume
+    uncertainty: Volume | None
+    foreignness: float
+
 
 class SynthesisModel(Model):
-    """A TransCSCN network for one task, with the resolution and units that it was trained at."""
+    """A TransCSCN network for one target, with the resolution and units that it was trained at."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The contrasts that the network has channels for."""
+        return tuple(self.about["sources"])
 
     @property
     def task(self) -> Task:
-        return Task(tuple(self.about["sources"]), self.about["target"])
+        return Task(ANY if self.about.get("any_source") else self.sources, self.about["target"])
+
+    def serves(self, task: Task) -> bool:
+        is_among = self.task.sources == ANY and task.target == self.task.target and {*task.sources} <= {*self.sources}
+        return is_among or task == self.task
 
     @property
     def name(self) -> str:
@@ -155,7 +172,7 @@ class SynthesisModel(Model):
 
     @property
     def is_paired(self) -> bool:
-        return self.sessions["pairs"] > 0
+        return self.sessions["pairs"] > 0 or "simulated_sessions" in self.about
 
     @property
     def whole_head(self) -> bool:
@@ -166,19 +183,72 @@ class SynthesisModel(Model):
         return self.about["single_slices"]
 
     @property
-    def has_baseline(self) -> bool:
-        """Only a model that learned from pairs has an intensity look-up table."""
-        return "lookup_table" in self.arrays
+    def is_standardised(self) -> bool:
+        """Whether it works at the standard levels, as no model of format 1 or of single slices does."""
+        return "looks" in self.about
 
-    def synthesize(self, images: list[Volume], region: np.ndarray, device: str) -> Volume:
-        """The target, in the training targets' typical units, from sources of mean 1 in the brain."""
-        settings = self.settings("synthesis")
-        made = synthesize(self.part("network"), images, region, self.about["pixel_mm"], settings, device)
-        return made.holding(made.data * self.about["target_mean"])
+    @property
+    def has_uncertainty(self) -> bool:
+        return "interval_scale" in self.about
 
-    def baseline(self, intensities: np.ndarray) -> np.ndarray:
-        """What the look-up table makes of the first source's intensities, in the same units."""
-        return look_up(self.arrays["lookup_table"], intensities) * self.about["target_mean"]
+    @property
+    def synthesizer(self) -> Synthesizer:
+        return Synthesizer(self.part("network"), self.sources, self.settings("synthesis"))
+
+    @property
+    def general(self) -> Synthesizer | None:
+        """The network that this one was adapted from, which has seen other scanners."""
+        weights = self.part("general")
+        return (
+            Synthesizer(weights, tuple(self.about["general_sources"]), self.settings("synthesis")) if weights else None
+        )
+
+    def foreignness(self, scans: AlignedScans) -> float:
+        known = self.about.get("looks", {})
+        return max(
+            (foreignness(own, known[c], c) for c, own in scans.looks.items() if own and known.get(c)), default=np.nan
+        )
+
+    def in_units(self, data: np.ndarray) -> np.ndarray:
+        """What the network made, with the training targets' typical levels."""
+        if self.is_standardised:
+            return with_looks(data, self.about["target_levels"], self.task.target)
+        return data * self.about["target_mean"]
+
+    def make(self, scans: AlignedScans, device: str = "cpu") -> Synthesis:
+        """The target of a session's sources."""
+        distance = self.foreignness(scans)
+        networks = self.synthesizer, self.general
+        apply = partial(hedged, *networks, list(scans.images), distance, device, self.has_uncertainty)
+        made = on_own_grid(scans.normalised(self.is_standardised), scans.region.data, self.about["pixel_mm"], apply)
+        image, uncertainty = made.data[0], None
+        if self.has_uncertainty:
+            reach = made.data[1] * np.float32(self.about["interval_scale"])
+            upper, lower = self.in_units(image + reach), self.in_units(abs(image - reach)) * np.sign(image - reach)
+            uncertainty = made.holding((upper - lower) / 2)
+        return Synthesis(made.holding(self.in_units(image)), uncertainty, distance)
+
+    def cross_validation(self, session: str, task: Task) -> list[dict[str, Any]]:
+        """The ``method`` and the scores of a training session, by a model that learned from the other subjects."""
+        rows = [
+            row
+            for row in self.about.get("cross_validation", ())
+            if (row["session"], row["task"]) == (session, str(task))
+        ]
+        return [{name: row[name] for name in ("method", "psnr", "ssim")} for row in rows]
+
+    def table_for(self, contrast: str) -> np.ndarray | None:
+        """Only a model that learned from pairs has an intensity look-up table. Format 1 has its first source's."""
+        return self.arrays.get(f"lookup/{contrast}", self.arrays.get("lookup_table"))
+
+    def baseline(self, scans: AlignedScans) -> Volume | None:
+        """What the look-up table makes of the first source's brain."""
+        first, brain = next(iter(scans.images)), scans.brain
+        table, made = self.table_for(first), np.zeros(brain.shape, np.float32)
+        if table is None:
+            return None
+        made[brain] = look_up(table, scans.images[first].data[brain] / scans.mean(first)) * self.about["target_mean"]
+        return scans.region.holding(made)
 
 
 class TemplateModel(Model):

@@ -100,14 +100,19 @@ class LocateBrain(Step):
 
     input_spec, output_spec = _LocateBrainInputSpec, _LocateBrainOutputSpec
 
-    def _given_mask(self, image: Volume, brain: np.ndarray) -> np.ndarray:
-        mask, motion = read(self.inputs.mask_file), np.eye(4)
+    def _read_mask(self) -> Volume:
+        mask = read(self.inputs.mask_file)
         mask = mask.holding(np.nan_to_num(mask.data))
         is_labels = (mask.data == mask.data.round()).all() and len(np.unique(mask.data)) < _FEWEST_SHADES
         level = 1 if is_labels else mask.data.max()
         mask = mask.holding((mask.data > level / 2).astype(np.float32))
         require(mask.data.any(), f"{self.inputs.mask_file}: the mask is empty")
-        if self.inputs.mask_reference:
+        return mask
+
+    def _placed(self, mask: Volume, image: Volume, brain: np.ndarray | None = None) -> np.ndarray:
+        """By the headers, unless the scan's own ``brain`` is known and the mask has a reference to align to it."""
+        motion = np.eye(4)
+        if self.inputs.mask_reference and brain is not None:
             reference = read(self.inputs.mask_reference)
             motion = coregister(image, brain, reference, mask.onto(reference).data > 0.5)
         given = mask.onto(image, motion).data > 0.5
@@ -116,10 +121,12 @@ class LocateBrain(Step):
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         image, contrast = read(self.inputs.in_file), self.inputs.contrast
-        found = locate_brain(anatomy_model().networks, image)
+        mask = self._read_mask() if self.inputs.mask_file else None
+        hint = image.holding(self._placed(mask, image)) if mask and not self.inputs.mask_reference else None
+        found = locate_brain(anatomy_model().networks, image, hint)
         region = found.region
-        if self.inputs.mask_file:
-            region = region_map(region > OUTSIDE, self._given_mask(image, region == BRAIN))
+        if mask:
+            region = region_map(region > OUTSIDE, hint.data if hint else self._placed(mask, image, region == BRAIN))
         outputs: dict[str, Any] = {
             "region_file": write(folder / "region.nii", image.holding(region), self.inputs.in_file),
             "brain_file": write(folder / "brain.nii", image.holding(region == BRAIN), self.inputs.in_file),

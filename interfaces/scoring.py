@@ -10,7 +10,7 @@ from ..pipeline.anatomy.tissues import hard_labels, one_hot
 from ..pipeline.contrasts import TISSUES
 from ..pipeline.lddmm.maps import pull
 from ..pipeline.lddmm.template import brain_of
-from ..pipeline.metrics import dice, image_scores, volume_difference
+from ..pipeline.metrics import dice, image_scores, interval_ratios, volume_difference
 from .base import Step, StepInputSpec, StepOutputSpec, needed_file
 from .images import read, read_field, read_mask
 from .models import TemplateModel
@@ -33,6 +33,10 @@ class _ScoreImageInputSpec(StepInputSpec):
     mask_file = needed_file("the brain mask")
     real_labels = File(exists=True, desc="the real target's tissues")
     labels = File(exists=True, desc="those of in_file")
+    uncertainty_file = File(exists=True, desc="from Synthesize")
+    lookup_file = File(exists=True, desc="a baseline; to lose to it is worth a warning")
+    source_file = File(exists=True, desc="another one")
+    known_scores = traits.List(traits.Dict, desc="further rows, as from cross-validation")
 
 
 class ScoreImage(Step):
@@ -49,7 +53,14 @@ class ScoreImage(Step):
         scores["psnr_acquired"] = image_scores(real, made, brain & (real > 0))["psnr"]
         if inputs.real_labels and inputs.labels:
             scores |= tissue_scores(read(inputs.real_labels).data, read(inputs.labels).data)
-        return {"scores": [scores]}
+        if inputs.uncertainty_file:
+            ratios = interval_ratios(real, made, read(inputs.uncertainty_file).data, brain & (real > 0) & (made > 0))
+            scores["interval_coverage"] = float(100 * np.mean(ratios <= 1))
+        warnings = []
+        for name, path in (("an intensity look-up table", inputs.lookup_file), ("its source", inputs.source_file)):
+            gap = image_scores(real, read(path).data, brain)["psnr"] - scores["psnr"] if path else 0
+            warnings += [f"it is {gap:.1f} dB further from the real scan than {name} is"] if gap > 0 else []
+        return {"scores": [scores, *(inputs.known_scores or ())], "warnings": warnings}
 
 
 class _ScoreRegistrationInputSpec(StepInputSpec):

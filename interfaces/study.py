@@ -11,6 +11,9 @@ from .files import file_stamp
 
 STUDY_SPACE, SUBJECT_SPACE, MNI_SPACE = "study", "subject", "MNI152NLin2009aSym"
 
+ANY = ("any",)
+"""The sources of a task that takes whichever contrasts a session has."""
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -86,10 +89,16 @@ class Task:
     def contrasts(self) -> tuple[str, ...]:
         return *self.sources, self.target
 
+    def sources_in(self, session: Session) -> tuple[str, ...]:
+        """Those that the task takes from a session; none if it lacks one that is needed."""
+        if self.sources == ANY:
+            return tuple(contrast for contrast in CONTRASTS if contrast != self.target and session.has(contrast))
+        return self.sources if session.has(*self.sources) else ()
+
     @property
     def name(self) -> str:
         """Of the model's folder."""
-        return f"{self.target}SynthFrom{''.join(self.sources)}"
+        return f"{self.target}SynthFrom{'Any' if self.sources == ANY else ''.join(self.sources)}"
 
 
 class Part(NamedTuple):
@@ -133,6 +142,7 @@ class PreparedScan:
     region: str
     pose: list[list[float]]
     stripped: bool
+    looks: str | None = None
 
 
 @dataclass(frozen=True)

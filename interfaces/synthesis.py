@@ -1,21 +1,18 @@
 """Training a synthesis model on prepared sessions, and applying it."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from nipype.interfaces.base import Directory, File, InputMultiObject, traits
 
 from ..pipeline.anatomy.regions import BRAIN, HEAD
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
-from ..pipeline.lookup import lookup_table
+from ..pipeline.looks import FOREIGN, Looks
 from ..pipeline.transcscn.settings import SynthesisSettings
-from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
-from ..pipeline.transcscn.training import Run, train
-from ..pipeline.transcscn.unpaired import Cohort, train_unpaired
-from ..pipeline.volume import Volume
+from ..pipeline.transcscn.training import Run
+from .aligned import AlignedScans, SlicedSession
 from .base import (
     ComputeInputSpec,
     ModelOutputSpec,
@@ -27,32 +24,40 @@ from .base import (
     report_progress,
     settings_trait,
 )
-from .checkpoints import FolderStore, mapped
+from .checkpoints import FolderStore
+from .files import read_json
 from .images import read, read_mask, write
-from .models import SynthesisModel, load_arrays, under
-
-_TABLE_SAMPLES = 400_000
+from .learning import Course
+from .looks import looks_of
+from .models import SynthesisModel, load_arrays
+from .study import ANY, Task
 
 
 class _AlignedInputSpec(StepInputSpec):
     in_files = InputMultiObject(File(exists=True), mandatory=True, desc="corrected scans on the first one's grid")
     region_file = needed_file("the first one's head and brain, from ExtractBrain")
     coverage_files = InputMultiObject(File(exists=True), desc="from Coregister")
+    contrasts = traits.List(traits.Enum(*CONTRASTS), desc="of in_files; by default those of the task, in its order")
+    looks_files = InputMultiObject(File(exists=True), desc="from MeasureLooks; without them, the anatomy model runs")
 
 
-def _aligned(inputs: Any, whole_head: bool) -> tuple[list[Volume], list[float], Volume]:
-    """The images with mean 1 in the brain, those means, and the region that all of them cover."""
+def _aligned(inputs: Any, contrasts: list[str], whole_head: bool, in_common: bool, with_looks: bool) -> AlignedScans:
+    """With ``in_common``, the region is cut to what all the scans cover."""
+    require(len(inputs.in_files) == len(contrasts), f"there must be one scan for each of {', '.join(contrasts)}")
     region = read(inputs.region_file)
     labels = region.data * (region.data >= (HEAD if whole_head else BRAIN))
-    for path in inputs.coverage_files or ():
+    for path in (in_common and inputs.coverage_files) or ():
         labels *= read_mask(path)
-    images = [read(path) for path in inputs.in_files]
-    brain = labels == BRAIN
-    for path, image in zip(inputs.in_files, images, strict=True):
+    images, brain = dict(zip(contrasts, map(read, inputs.in_files), strict=True)), labels == BRAIN
+    for path, image in zip(inputs.in_files, images.values(), strict=True):
         require(image.same_grid(region), f"{path}: is not on the grid of {inputs.region_file}")
         require(image.data[brain].any(), "the scans have no brain in common")
-    means = [float(image.data[brain].mean(dtype=float)) for image in images]
-    return ([i.holding(i.data / mean) for i, mean in zip(images, means, strict=True)], means, region.holding(labels))
+    looks: dict[str, Looks]
+    if inputs.looks_files:
+        looks = dict(zip(contrasts, (read_json(Path(path)) for path in inputs.looks_files), strict=True))
+    else:
+        looks = {c: looks_of(image, brain, c) if with_looks else {} for c, image in images.items()}
+    return AlignedScans(images, looks, region.holding(labels))
 
 
 class _SliceSessionInputSpec(_AlignedInputSpec):
@@ -60,6 +65,7 @@ class _SliceSessionInputSpec(_AlignedInputSpec):
     whole_head = traits.Bool(False, usedefault=True, desc="keep the head, not only the brain")
     role = traits.Enum("pairs", "sources", "targets", usedefault=True, desc="what the scans give; a target comes last")
     split = traits.Enum("training", "validation", usedefault=True)
+    session = traits.Str("", usedefault=True, desc="such as sub-01_ses-1, for cross-validation by subject")
 
 
 class _SliceSessionOutputSpec(StepOutputSpec):
@@ -67,35 +73,31 @@ class _SliceSessionOutputSpec(StepOutputSpec):
 
 
 class SliceSession(Step):
-    """Normalise a session's aligned scans, and cut them into axial slices at the model's resolution."""
+    """Cut a session's aligned scans into axial slices at the model's resolution.
+
+    Given their ``contrasts``, it takes their tissues to the standard levels. Otherwise it only divides by their means.
+    """
 
     input_spec, output_spec = _SliceSessionInputSpec, _SliceSessionOutputSpec
 
     def _compute(self, folder: Path) -> dict[str, Any]:
-        images, means, region = _aligned(self.inputs, self.inputs.whole_head)
-        sliced = slice_stack(images, region, self.inputs.pixel_mm)
-        path = folder / "stack.npy"
-        np.save(path, to_stack(sliced.data))
-        facts = {name: getattr(self.inputs, name) for name in ("pixel_mm", "whole_head", "role", "split")}
-        return {"stack": {"file": str(path), "affine": sliced.affine.tolist(), "means": means, **facts}}
+        inputs, named = self.inputs, list(self.inputs.contrasts or ())
+        scans = _aligned(
+            inputs, named or list(map(str, range(len(inputs.in_files)))), inputs.whole_head, True, bool(named)
+        )
+        facts = {name: getattr(inputs, name) for name in ("pixel_mm", "whole_head", "role", "split", "session")}
+        return {"stack": scans.save_slices(folder / "stack.npy", inputs.pixel_mm) | facts | {"contrasts": named}}
 
 
 class _TrainSynthesisInputSpec(TrainingInputSpec):
     stacks = traits.List(traits.Dict, mandatory=True, desc="from SliceSession")
-    sources = traits.List(traits.Enum(*CONTRASTS), minlen=1, mandatory=True)
+    sources = traits.List(traits.Enum(*CONTRASTS, *ANY), minlen=1, mandatory=True, desc="contrasts, or just any")
     target = traits.Enum(*CONTRASTS, mandatory=True)
     settings = settings_trait(SynthesisSettings)
+    start_file = File(exists=True, desc="the model.json of a model of the same target and shape, to adapt")
+    try_afresh = traits.Bool(False, usedefault=True, desc="start afresh instead, if a short trial of that does better")
+    cross_validate = traits.Bool(False, usedefault=True, desc="also score each subject by a model that never saw it")
     checkpoint_dir = Directory(nohash=True, desc="a folder for this training alone, from which it resumes")
-
-
-def _paired_table(pairs: list[Example]) -> np.ndarray:
-    """The baseline: the mean target at each intensity of the first source."""
-    samples = []
-    for pair in pairs:
-        stack = pair.load()
-        voxels = stack[stack[..., -1] == BRAIN]
-        samples.append(voxels[:: max(1, len(voxels) * len(pairs) // _TABLE_SAMPLES), [0, -2]])
-    return lookup_table(*np.concatenate(samples).T)
 
 
 class TrainSynthesis(Step):
@@ -103,44 +105,22 @@ class TrainSynthesis(Step):
 
     input_spec, output_spec = _TrainSynthesisInputSpec, ModelOutputSpec
 
-    def _cohort(self, split: str) -> Cohort:
-        roles: dict[str, list[Example]] = {}
-        for stack in self.inputs.stacks:
-            if stack["split"] == split:
-                roles.setdefault(stack["role"], []).append(Example(mapped(stack["file"]), np.array(stack["affine"])))
-        return Cohort(**roles)
-
     def _compute(self, folder: Path) -> dict[str, Any]:
         inputs = self.inputs
-        training = self._cohort("training")
-        validation = self._cohort("validation")
-        require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
+        task = Task(tuple(inputs.sources), inputs.target)
+        implied = {"pairs": task.contrasts, "sources": task.sources, "targets": [task.target]}
+        stacks = [stack | {"contrasts": stack["contrasts"] or list(implied[stack["role"]])} for stack in inputs.stacks]
         store = FolderStore(Path(inputs.checkpoint_dir or folder / "checkpoints"))
         run = Run(inputs.seed, inputs.device, store, lambda message: report_progress(self._labelled(message)))
-        if training.sources or training.targets:
-            trained = train_unpaired(training, validation, [*inputs.sources, inputs.target], inputs.settings, run)
-        else:
-            trained = train(training.pairs, validation.pairs, len(inputs.sources), inputs.settings, run)
+        start = SynthesisModel.load(inputs.start_file) if inputs.start_file else None
+        course = Course(task, [SlicedSession(**stack) for stack in stacks], inputs.settings, run, start)
+        model = (course.with_better_start() if inputs.try_afresh else course).model(inputs.cross_validate)
 
-        arrays = under("network", trained.weights) | {"curve": trained.curve}
+        arrays = dict(model.arrays)
         for path in inputs.reference_files or ():
             arrays |= load_arrays(path)
-        if training.pairs:
-            arrays["lookup_table"] = _paired_table(list(training.pairs))
-        about = {
-            "kind": "synthesis",
-            "sources": list(inputs.sources),
-            "target": inputs.target,
-            "pixel_mm": inputs.stacks[0]["pixel_mm"],
-            "whole_head": inputs.stacks[0]["whole_head"],
-            "single_slices": len(mapped(inputs.stacks[0]["file"])()) == 1,
-            "target_mean": float(np.median([s["means"][-1] for s in inputs.stacks if s["role"] != "sources"])),
-            "sessions": {role: len(examples) for role, examples in vars(training).items()},
-            "settings": {"synthesis": asdict(inputs.settings)},
-            "seed": inputs.seed,
-            "subjects": {},
-        }
-        return {"model_file": SynthesisModel(about | (inputs.provenance or {}), arrays).save(folder / "model")}
+        model = replace(model, about=model.about | (inputs.provenance or {}), arrays=arrays)
+        return {"model_file": model.save(folder / "model")}
 
 
 class _SynthesizeInputSpec(_AlignedInputSpec, ComputeInputSpec):
@@ -151,33 +131,50 @@ class _SynthesizeInputSpec(_AlignedInputSpec, ComputeInputSpec):
 
 class _SynthesizeOutputSpec(StepOutputSpec):
     out_file = File(desc="the synthetic image, in the training targets' typical units")
+    uncertainty_file = File(desc="the half-width of its 90% interval; a model of format 1 gives none")
     lookup_file = File(desc="the baseline; only a model trained on pairs has one")
     stripped = traits.Bool(desc="whether the image covers only the brain")
 
 
 class Synthesize(Step):
-    """Make the target contrast from ``in_files``, given in the order of the model's sources."""
+    """Make the target contrast from ``in_files``, say how sure that is, and check that the scans suit the model."""
 
     input_spec, output_spec = _SynthesizeInputSpec, _SynthesizeOutputSpec
 
+    def _scans(self, model: SynthesisModel) -> AlignedScans:
+        inputs, takes_any = self.inputs, model.task.sources == ANY
+        contrasts = list(inputs.contrasts or model.sources)
+        suits = model.serves(Task(tuple(contrasts), model.task.target)) and len(inputs.in_files) == len(contrasts)
+        needed = f"contrasts to name some of {', '.join(model.sources)}" if takes_any else " and ".join(model.sources)
+        require(suits, f"the model needs {needed}")
+        whole_head = model.whole_head and not any(inputs.stripped or ())
+        return _aligned(inputs, contrasts, whole_head, not takes_any, model.is_standardised)
+
     def _compute(self, folder: Path) -> dict[str, Any]:
-        model = SynthesisModel.load(self.inputs.model_file)
-        like = self.inputs.in_files[0]
-        sources = model.task.sources
-        require(len(self.inputs.in_files) == len(sources), f"the model needs {' and '.join(sources)}")
-        images, _, region = _aligned(self.inputs, model.whole_head and not any(self.inputs.stripped or ()))
-        made = model.synthesize(images, region.data, self.inputs.device)
+        model, like = SynthesisModel.load(self.inputs.model_file), self.inputs.in_files[0]
+        scans = self._scans(model)
+        made = model.make(scans, self.inputs.device)
+        warnings: list[str] = []
         outputs: dict[str, Any] = {
-            "out_file": write(folder / "synthetic.nii", made, like),
-            "stripped": not (region.data == HEAD).any(),
-            "warnings": [],
+            "out_file": write(folder / "synthetic.nii", made.image, like),
+            "stripped": not (scans.region.data == HEAD).any(),
+            "warnings": warnings,
         }
+        if made.uncertainty:
+            outputs["uncertainty_file"] = write(folder / "uncertainty.nii", made.uncertainty, like)
+            width = made.uncertainty.data[scans.brain].mean(dtype=float) / made.image.data[scans.brain].mean(
+                dtype=float
+            )
+            outputs["scores"] = [{"uncertainty": float(100 * width), "foreignness": made.foreignness}]
+        if made.foreignness > FOREIGN:
+            warnings.append(
+                f"its sources look unlike the model's training scans (foreignness {made.foreignness:.1f}), so expect "
+                "it to be less accurate; its uncertainty is widened, and train --init-from adapts a model"
+            )
         if not model.is_paired:
-            outputs["warnings"].append("its accuracy is unverified: the model was trained with no paired scans")
-        if region.is_slice != model.single_slices:
-            outputs["warnings"].append("one of the scan and the model's training data is a single slice, the other not")
-        if self.inputs.baseline and model.has_baseline:
-            table, brain = np.zeros_like(made.data), region.data == BRAIN
-            table[brain] = model.baseline(images[0].data[brain])
-            outputs["lookup_file"] = write(folder / "lookup.nii", made.holding(table), like)
+            warnings.append("its accuracy is unverified: the model was trained with no paired scans")
+        if scans.region.is_slice != model.single_slices:
+            warnings.append("one of the scan and the model's training data is a single slice, the other not")
+        if self.inputs.baseline and (table := model.baseline(scans)):
+            outputs["lookup_file"] = write(folder / "lookup.nii", table, like)
         return outputs

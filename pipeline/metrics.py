@@ -45,6 +45,13 @@ def image_scores(truth: np.ndarray, prediction: np.ndarray, mask: np.ndarray) ->
     return {"psnr": psnr, "ssim": float((luminance * structure).mean(dtype=float))}
 
 
+def interval_ratios(truth: np.ndarray, prediction: np.ndarray, half_width: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each error in the mask as a share of its interval's half-width, once the truth has the prediction's mean."""
+    real, made = truth[mask], prediction[mask]
+    scale = np.float32(made.mean(dtype=float) / max(real.mean(dtype=float), 1e-30))
+    return abs(real * scale - made) / half_width[mask].clip(1e-30)
+
+
 def dice(first: np.ndarray, second: np.ndarray) -> float:
     """The overlap of two masks.
 

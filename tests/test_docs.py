@@ -24,6 +24,7 @@ def test_the_python_examples_run(derivatives, tmp_path, monkeypatch):
         exec(example, names)
     assert names["codes"].shape == (4, 64, 64, 16)
     assert names["found"].contrast == "T2w"
+    assert names["uncertainty"].data[names["brain"]].min() > 0
     assert names["field"].shape == names["model"].template.shape
     assert names["result"].outputs.measures["correlation_after"] > 0.9
 

@@ -26,8 +26,9 @@ class _SessionBuilder:
         self.out = context.output_dir
         self.workflow = Workflow(jobs.session.workflow_name)
         couples = jobs.couples(context.segmentation.priors)
-        prepared = Prepared(self.workflow, jobs.session, jobs.contrasts, couples, context.threads)
-        self.scans, self.aligned = prepared.scans, prepared.aligned
+        sources = {contrast for task in jobs.syntheses for contrast in task.sources}
+        prepared = Prepared(self.workflow, jobs.session, jobs.contrasts, couples, context.threads, sources)
+        self.scans, self.aligned, self.looks = prepared.scans, prepared.aligned, prepared.looks
 
     def synthesis(self, task: Task) -> Outputs:
         first = self.scans[task.sources[0]]
@@ -37,6 +38,7 @@ class _SessionBuilder:
             sources=[first.image, *(other.out_file for other in others)],
             coverages=[other.coverage_file for other in others] or None,
             stripped=[self.scans[contrast].stripped for contrast in task.sources],
+            looks=[self.looks[contrast] for contrast in task.sources],
             region=first.region,
         )
 
@@ -151,6 +153,7 @@ class _SessionBuilder:
         self.workflow.nest(
             init_evaluation_wf(self.jobs, task, self.context),
             image=made.image,
+            uncertainty=made.uncertainty,
             lookup=made.lookup,
             source=first.image,
             source_labels=source_labels,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..interfaces.looks import MeasureLooks
 from ..interfaces.preprocess import Conform, Coregister, CorrectBias, ExtractBrain, LocateBrain
 from ..interfaces.study import Part, Scan, Session
 from .wiring import Needs, Outputs, Port, Workflow
@@ -61,6 +62,7 @@ class Prepared:
     """Adds to ``workflow`` the steps that prepare some contrasts, and align each (moving, fixed) couple.
 
     The session's reference scan is always among them, and the others are aligned to it for its mask.
+    ``looks`` holds those of the ``measured`` contrasts.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Prepared:
         contrasts: Iterable[str],
         couples: Iterable[tuple[str, str]],
         threads: int = 1,
+        measured: Iterable[str] = (),
     ) -> None:
         self._workflow, self._session, reference = workflow, session, session.reference
         self._alone: dict[str, Outputs] = {}
@@ -79,6 +82,13 @@ class Prepared:
         couples = {*couples, *((contrast, reference) for contrast in self._alone if contrast != reference)}
         self.aligned = {couple: self._align(*couple) for couple in sorted(couples)}
         self.scans = {contrast: self._masked(contrast) for contrast in self._alone}
+        self.looks = {contrast: self._looks(contrast) for contrast in sorted(measured)}
+
+    def _looks(self, contrast: str) -> Port:
+        own, label = self._alone[contrast], self._session.scans[contrast].path.name
+        inputs = {"in_file": own.image, "mask_file": own.brain, "outline_file": own.outline, "contrast": contrast}
+        with self._workflow.adding(Part("input", contrast)):
+            return self._workflow.step(MeasureLooks, f"prepare_{contrast}_looks", label=label, **inputs).out_file
 
     def _align(self, moving: str, fixed: str) -> Outputs:
         with self._workflow.adding(Part("alignment", f"{moving}:{fixed}")):
@@ -104,9 +114,12 @@ class Prepared:
         )
 
 
-def init_preparation_wf(session: Session, groups: Iterable[tuple[str, ...]], threads: int = 1) -> Workflow:
+def init_preparation_wf(
+    session: Session, groups: Iterable[tuple[str, ...]], threads: int = 1, with_looks: bool = False
+) -> Workflow:
     """Prepare each group of contrasts for training, aligned to the group's first."""
     workflow, groups = Workflow(session.workflow_name), list(groups)
     couples = {(moving, group[0]) for group in groups for moving in group[1:]}
-    Prepared(workflow, session, {contrast for group in groups for contrast in group}, couples, threads)
+    contrasts = {contrast for group in groups for contrast in group}
+    Prepared(workflow, session, contrasts, couples, threads, contrasts if with_looks else ())
     return workflow

@@ -48,12 +48,23 @@ def init_train_synthesis_wf(
     """Slice each session, and train on the slices. ``contrasts`` are those of the task that any session has.
 
     Inputs, as `SliceSession` takes them: ``pixel_mm`` and ``whole_head``, and lists with an entry for each session,
-    ``in_files``, ``coverage_files``, ``region_file``, ``label``, ``role`` and ``split``.
+    ``in_files``, ``coverage_files``, ``region_file``, ``contrasts``, ``looks_files``, ``session``, ``label``,
+    ``role`` and ``split``. As `TrainSynthesis` takes them: ``start_file``, ``try_afresh`` and ``cross_validate``.
     """
     workflow = Workflow(name)
-    each = ("in_files", "coverage_files", "region_file", "label", "role", "split")
+    each = (
+        "in_files",
+        "coverage_files",
+        "region_file",
+        "contrasts",
+        "looks_files",
+        "session",
+        "label",
+        "role",
+        "split",
+    )
     fields = (*each, "pixel_mm", "whole_head")
-    given = _inputnode(workflow, contrasts, *fields)
+    given = _inputnode(workflow, contrasts, *fields, "start_file", "try_afresh", "cross_validate")
     sessions = {field: getattr(given, field) for field in fields}
     stacks = workflow.step(SliceSession, "slice", Needs(each=each), **sessions).stack
     trained = workflow.step(
@@ -68,6 +79,9 @@ def init_train_synthesis_wf(
         device=context.device,
         reference_files=_references(workflow, given, contrasts, context),
         provenance=given.provenance,
+        start_file=given.start_file,
+        try_afresh=given.try_afresh,
+        cross_validate=given.cross_validate,
         checkpoint_dir=str(checkpoints),
         label=str(task),
     )

@@ -1,6 +1,7 @@
 """A 2D U-Net of 16 to 128 channels in PyTorch: ``unet.py DATA.npz SECONDS CORES OUT.npz``.
 
 It sees three slices, as sparsebrain does, and trains for the given time with a cosine schedule.
+DATA holds ``sources`` and ``targets``; its unnamed arrays are the volumes to translate.
 """
 
 import math
@@ -71,13 +72,14 @@ def main(data_path: str, seconds: str, cores: str, out_path: str) -> None:
         ((net(tensor(np.stack(inputs))) - truth) ** 2)[truth > 0].mean().backward()
         optimiser.step()
     net.eval()
-    start = time.perf_counter()
-    with torch.no_grad():
-        made = [
-            torch.cat([net(part) for part in tensor(slabs(v)).split(4)]).numpy().transpose(1, 2, 0)
-            for v in data["tests"]
-        ]
-    np.savez(out_path, made=made, seconds=(time.perf_counter() - start) / len(made))
+    made = []
+    for volume in (array for name, array in data.items() if name.startswith("arr_")):
+        height, width, _ = volume.shape
+        padded = np.pad(volume, [(0, -height % 8), (0, -width % 8), (0, 0)])
+        with torch.no_grad():
+            slices = torch.cat([net(part) for part in tensor(slabs(padded)).split(4)]).numpy()
+        made.append(slices.transpose(1, 2, 0)[:height, :width])
+    np.savez(out_path, *made)
 
 
 if __name__ == "__main__":

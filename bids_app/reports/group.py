@@ -16,6 +16,7 @@ from .pages import html_table, render
 from .points import strip_chart
 
 _PLOTTED = {"synthesis": ["psnr", "ssim", "dice_gm"], "registration": ["correlation_after", "dice_gm", "jacobian_min"]}
+_CHECKS = ("uncertainty", "foreignness")
 _VOLUMES = {
     "tiv_ml": "Intracranial, ml",
     "gm_ml": "Grey matter, ml",
@@ -30,10 +31,11 @@ _VOLUMES = {
 
 def _job(table: pd.DataFrame, job: str) -> dict[str, Any]:
     means = headline_means(table, job)
+    sites = ["site"] if means.site.notna().any() else []
     groups = table[table.job == job].groupby(COMPARABLE[1:-1])
     return {
         "name": job,
-        "means": html_table(means, [*COMPARABLE[1:], "subjects"]) if len(means) else None,
+        "means": html_table(means, [*COMPARABLE[1:], "split", *sites, "subjects"]) if len(means) else None,
         "plots": {
             f"{task}, {kind} input, model {model}, {segmenter} segmenter": [
                 strip_chart(rows, metric, COLUMNS[metric]["LongName"], "method") for metric in _PLOTTED[job]
@@ -50,7 +52,7 @@ def _model(model: Model) -> dict[str, Any]:
         assert isinstance(model, TemplateModel)
         title = f"Template of {model.contrast}"
         pictures = [plots.template(model), *([plots.atoms(model)] if model.has_predictor else [])]
-    return {"title": title, "pictures": pictures, "about": model.about}
+    return {"title": title, "pictures": pictures, "about": model.about, "is_paired": getattr(model, "is_paired", True)}
 
 
 def _state(record: Record, contrast: str) -> str:
@@ -68,9 +70,10 @@ def _samples(records: list[Record], out: Path) -> list[tuple[Record, str, str]]:
     chosen: dict[tuple[str, bool], tuple[Record, Path]] = {}
     for record in records:
         for one in record.derivatives:
-            is_unseen = all(row["split"] == "test" for row in one.scores)
+            scores = [row for row in one.scores if row["job"] == "synthesis"]
+            is_unseen = all(row["split"] == "test" for row in scores)
             if one.part.role == "synthesis" and is_unseen and (name := one.file_ending("_figure.jpg")):
-                chosen.setdefault((one.part.name, not one.scores), (record, out / name))
+                chosen.setdefault((one.part.name, not scores), (record, out / name))
     return [
         (record, task, "data:image/jpeg;base64," + b64encode(path.read_bytes()).decode())
         for (task, _), (record, path) in sorted(chosen.items())
@@ -104,6 +107,7 @@ def group_report(
         contrasts=contrasts,
         grid=[(record, [_state(record, contrast) for contrast in contrasts]) for record in records],
         volumes=[strip_chart(volumes, column, title, "contrast") for column, title in _VOLUMES.items()],
+        checks=[strip_chart(table[table.job == "check"], name, COLUMNS[name]["LongName"], "task") for name in _CHECKS],
         samples=_samples(records, out),
         commands=sorted(commands - {""}),
         jobs=[_job(table, job) for job in HEADLINES if (table.job == job).any()],

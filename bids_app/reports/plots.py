@@ -49,7 +49,7 @@ def synthesis_model(model: SynthesisModel) -> str:
     curves.set(xlabel="step", ylim=(0, None))
     curves.legend(frameon=False)
     middle = model.settings("synthesis").context_slices
-    for axes, domain, count in zip(filters, ("source", "target"), (len(model.task.sources), 1), strict=True):
+    for axes, domain, count in zip(filters, ("source", "target"), (len(model.sources), 1), strict=True):
         bank = model.arrays[f"network/{domain}.0.filters"][:, :, middle * count]
         _show_tiles(axes, bank.transpose(2, 0, 1), f"{domain} filters, first layer")
     return _embedded(figure)

@@ -17,7 +17,8 @@ _CAPTIONS = {
     "synthesis": (
         "Synthetic {1} from {0}",
         "The real scan and the error are shown where the session has one. "
-        "Lesions that the source does not show will be missing, and bright spots can be invented.",
+        "Lesions that the source does not show will be missing, and bright spots can be invented. "
+        "Where the uncertainty is high, trust neither.",
     ),
     "registration": (
         "Registration to the {0} template",

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import polar
 
-from ..errors import require
-from ..volume import Volume
+from ..errors import InputError, require
+from ..volume import Volume, translation
 from . import stages
 from .morphology import largest_part
 from .views import ATLAS_RADIUS_MM, Networks, predict, softmax
 
 _USUAL_SIZE = 0.91  # Of a brain's lengths over the atlas's.
+_ATLAS_CENTRE, _ATLAS_ML = np.array([0, -22, 10]), 1880
 _SIZE_TOLERANCE = 0.12
 _LEAST_ML = 60
 _ROBUST_MM = 8.0
@@ -71,16 +72,23 @@ def _check_orientation(networks: Networks, image: Volume, found: Survey) -> None
         require(not swapped, f"its header has {swapped} swapped; correct its orientation")
 
 
-def survey(networks: Networks, image: Volume) -> Survey:
-    """Refuse a scan with no brain in it, and one whose brain does not lie as its header says."""
+def _by_mask(mask: Volume) -> Survey:
+    """The mask's centre and size, with the header's axes."""
+    pose = np.diag([*[np.cbrt(mask.data.sum() * mask.spacing.prod() / (1000 * _ATLAS_ML))] * 3, 1])
+    return Survey(mask, translation(mask.centroid()) @ pose @ translation(-_ATLAS_CENTRE))
+
+
+def survey(networks: Networks, image: Volume, mask: Volume | None = None) -> Survey:
+    """Refuse a scan whose brain does not lie as its header says; and one with none to be found and no mask."""
     coarse = image.resized(stages.SURVEY_MM)
     coarse = coarse.holding(coarse.data.clip(0))
     found = _look(networks, coarse)
-    require(found.misfit < np.inf, "no head could be found in the scan")
-    _check_orientation(networks, coarse, found)
+    if found.misfit < np.inf:
+        _check_orientation(networks, coarse, found)
     is_level = (polar(found.pose[:3, :3])[0].diagonal() > np.cos(np.radians(_MOST_DEGREES))).all()
-    require(
-        is_level and found.misfit < _WORST_MM and found.upright > _LEAST_UPRIGHT,
-        "no head could be found in the scan, lying as its header says; check its orientation and voxel sizes",
-    )
-    return found
+    if is_level and found.misfit < _WORST_MM and found.upright > _LEAST_UPRIGHT:
+        return found
+    if mask:
+        return _by_mask(mask)
+    advice = ", lying as its header says; check its orientation and voxel sizes" if found.misfit < np.inf else ""
+    raise InputError(f"no head could be found in the scan{advice}")

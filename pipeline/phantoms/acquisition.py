@@ -12,6 +12,7 @@ from .people import Person, smooth_noise
 from .signals import paint
 
 _STRIPPED_CHANCE, _ZEROED_AIR_CHANCE, _CUT_CHANCE, _UNIFORM_CHANCE = 0.4, 0.2, 0.45, 0.1
+_LEAST_NOISE, _MOST_NOISE = 0.012, 0.12
 _SLICE_DIRECTIONS = (0.17, 0.17, 0.66)  # Sagittal, coronal and axial.
 
 
@@ -59,7 +60,7 @@ def _field_of_view(person: Person, rng: np.random.Generator) -> tuple[slice, ...
     return tuple(view)
 
 
-def _stripping_mask(person: Person, rng: np.random.Generator) -> np.ndarray:
+def stripping_mask(person: Person, rng: np.random.Generator) -> np.ndarray:
     """Tools differ: some keep only grey and white matter, and others the fluid and a little bone."""
     structures = person.structures.data
     inside = (structures != NO_STRUCTURE).astype(np.float32)
@@ -78,6 +79,14 @@ def _with_noise(image: np.ndarray, deviation: float, rng: np.random.Generator) -
     return np.sqrt((image + noise[0]) ** 2 + noise[1] ** 2)
 
 
+def recorded(data: np.ndarray, sizes: np.ndarray, most_noise: float, rng: np.random.Generator) -> np.ndarray:
+    """Sharpened or blurred, and noisy. ``sizes`` are the voxel's edges in mm."""
+    sharpness = rng.uniform(-0.8, 1.0)  # Below zero it blurs, as motion and resampling do.
+    data = data + sharpness * (data - separable.smooth(data, np.where(sizes < 2.2, 1.0, 0.5)))
+    deviation = np.exp(rng.uniform(np.log(_LEAST_NOISE), np.log(most_noise))) / sizes.prod() ** 0.12
+    return _with_noise(data, float(deviation), rng)
+
+
 def acquire(person: Person, contrast: str, rng: np.random.Generator) -> SimulatedScan:
     """One scan of a person, in which white matter is about 1."""
     flawless = person.placed(paint(person.materials, contrast, rng))
@@ -85,15 +94,11 @@ def acquire(person: Person, contrast: str, rng: np.random.Generator) -> Simulate
     biased = flawless.holding(flawless.data ** np.float32(np.exp(rng.normal(0, 0.08))) * np.exp(log_bias))
     image = biased.cropped(view).resized(sizes)
     tissue = flawless.cropped(view).resized(sizes).data
-
-    sharpness = rng.uniform(-0.8, 1.0)  # Below zero it blurs, as motion and resampling do.
-    sigmas = np.where(sizes < 2.2, 1.0, 0.5)
-    data = image.data + sharpness * (image.data - separable.smooth(image.data, sigmas))
-    data = _with_noise(data, float(np.exp(rng.uniform(np.log(0.012), np.log(0.12))) / sizes.prod() ** 0.12), rng)
+    data = recorded(image.data, sizes, _MOST_NOISE, rng)
 
     kind = rng.random()
     if kind < _STRIPPED_CHANCE:
-        mask = flawless.holding(_stripping_mask(person, rng).astype(np.float32))
+        mask = flawless.holding(stripping_mask(person, rng).astype(np.float32))
         data *= mask.cropped(view).resized(sizes).data > 0.5
     elif kind < _STRIPPED_CHANCE + _ZEROED_AIR_CHANCE:
         data *= separable.smooth(tissue, rng.uniform(0, 3) / sizes) > rng.uniform(0.02, 0.2)

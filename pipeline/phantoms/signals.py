@@ -94,23 +94,33 @@ def _add_tumour(
     image[box] += core * (inner - image[box])
 
 
-def paint(materials: np.ndarray, contrast: str, rng: np.random.Generator) -> np.ndarray:
-    """A 1 mm map of materials as a flawless scanner would show it, with texture, and perhaps with lesions."""
+def paint(
+    materials: np.ndarray,
+    contrast: str,
+    rng: np.random.Generator,
+    body: np.random.Generator | None = None,
+    tumour_chance: float = _TUMOUR_CHANCE,
+) -> np.ndarray:
+    """A 1 mm map of materials as a flawless scanner would show it, with texture, and perhaps with lesions.
+
+    ``body`` draws what belongs to the person. Seeded alike, it gives two contrasts the same texture and lesions.
+    """
+    body = body or rng
     drawn = {name: float(np.exp(rng.uniform(*np.log(limits)))) for name, limits in _RANGES[contrast].items()}
     weak, strong = sorted(_RANGES[contrast]["grey"], key=lambda level: abs(level - 1))
     drawn["grey"] = weak + (strong - weak) * rng.random() ** 1.5  # Clinical scans often show little contrast.
     drawn["fluid"] = drawn["grey"] * rng.uniform(*_RANGES[contrast]["fluid"])
     drawn["lesion"] *= drawn["grey"]
     levels = _brain_levels(contrast, drawn, rng) | _head_levels(contrast, drawn, rng)
-    fine, broad = (smooth_noise(materials.shape, rng.uniform(*mm), rng) for mm in ((2, 5), (8, 20)))
+    fine, broad = (smooth_noise(materials.shape, body.uniform(*mm), body) for mm in ((2, 5), (8, 20)))
 
     # What lies within white matter fades into it.
     white = table(dict.fromkeys(_WHITE, 1.0))
     faint = ((table(levels) - 1) * white)[materials]
-    if rng.random() < _PLAQUE_CHANCE:
-        plaques = (fine + broad > rng.uniform(2, 3)) & (materials == MATERIAL["cerebral_white_matter"])
+    if body.random() < _PLAQUE_CHANCE:
+        plaques = (fine + broad > body.uniform(2, 3)) & (materials == MATERIAL["cerebral_white_matter"])
         faint[plaques] = drawn["lesion"] - 1
-    haze = _haze(materials, fine, broad, rng) * (drawn["lesion"] - 1)
+    haze = _haze(materials, fine, broad, body) * (drawn["lesion"] - 1)
     image = np.where(white, 1, table(levels))[materials]
     image += separable.smooth(faint, [rng.uniform(0.3, 1.5)] * 3) * white[materials] + haze
 
@@ -121,9 +131,9 @@ def paint(materials: np.ndarray, contrast: str, rng: np.random.Generator) -> np.
     variation |= {name: levels[name] * rng.uniform(0.1, 0.5) for name in ("marrow", "diploe", "vein", "mucosa", "skin")}
     image += table(variation)[materials] * (0.6 * fine + broad)
 
-    fatness = table({"flesh": rng.uniform(-1, 0.3), "scalp": rng.uniform(0, 2), "skin": rng.uniform(-1.5, 1.5)}, -99)
+    fatness = table({"flesh": body.uniform(-1, 0.3), "scalp": body.uniform(0, 2), "skin": body.uniform(-1.5, 1.5)}, -99)
     fat = (fatness[materials] + 0.4 * fine + 0.7 * broad).clip(0, 1)
     image += fat * (drawn["fat"] - image)
-    if rng.random() < _TUMOUR_CHANCE:
-        _add_tumour(image, materials, drawn, fine, rng)
+    if body.random() < tumour_chance:
+        _add_tumour(image, materials, drawn, fine, body)
     return image.clip(0)

@@ -15,6 +15,11 @@ from .settings import SynthesisSettings
 
 type Weights = dict[str, Array]
 
+DOUBT = "doubt.weights"
+"""Only a network for synthesis has these weights, and none that was stored in format 1."""
+
+USUAL_ERROR = 0.08
+_DOUBT_GAIN = 32.0  # The lowest codes are small, and logarithms are not.
 _STATISTICS_MEMORY = 0.95
 
 
@@ -86,14 +91,22 @@ class Network:
         """P z for every layer."""
         return [autodiff.correlate(z, self[f"decoder.{layer}.projector"]) for layer, z in enumerate(codes)]
 
+    def target_codes(self, projected: list[Node]) -> Node:
+        """The target's lowest codes, ẑ(1)."""
+        evidence = projected[-1]
+        for layer in reversed(range(1, len(projected))):
+            evidence = projected[layer - 1] + self.expand(
+                self._threshold(evidence, f"decoder.{layer}"), "target", layer
+            )
+        return self._threshold(evidence, "decoder.0")
+
     def decode(self, projected: list[Node]) -> Node:
         """The target image of the projected codes."""
-        above = None
-        for layer in reversed(range(len(projected))):
-            evidence = projected[layer] if above is None else projected[layer] + above
-            above = self.expand(self._threshold(evidence, f"decoder.{layer}"), "target", layer)
-        assert above is not None
-        return above
+        return self.expand(self.target_codes(projected), "target", 0)
+
+    def doubt(self, codes: Node) -> Node:
+        """From the target's lowest codes: the logarithm of each pixel's expected error, over `USUAL_ERROR`."""
+        return autodiff.merge_phases(autodiff.convolve(codes, self[DOUBT] * _DOUBT_GAIN), self.strides[0])
 
     def translate(self, images: Array) -> Node:
         return self.decode(self.project(self.encode(Node(images), "source")))

@@ -15,10 +15,12 @@ from ..primitives.products import along_axes
 from ..primitives.vectors import dot
 from . import regularisers
 from .autodiff import Node, scalar
-from .network import Network
+from .network import DOUBT, USUAL_ERROR, Network
 from .regularisers import Term
 from .settings import SynthesisSettings
 
+_DOUBT_WEIGHT = 0.002  # Enough to shape the codes, and too little to cost the image anything.
+_MOST_CONFIDENCE = 4.0  # Where nothing is learned, as in the air, the exponential would overflow.
 _POOLED_CELLS = 4
 _SUBSPACE_RANK = 3
 _STRUCTURE_FLOOR = 0.004  # SSIM's c₂, for images of mean 1 and peak about 2.
@@ -38,6 +40,18 @@ def image_error(made: Array, real: Array, weights: Array) -> Term:
     """The weighted mean squared error."""
     difference, gradient = _squared_error(made, real, weights, _total(weights))
     return dot(gradient, difference) / 2, [gradient]
+
+
+@one_launch
+def _surprise(doubt: Array, made: Array, real: Array, weights: Array, total: Scalar) -> tuple[Array, Array]:
+    ratio = abs(made - real) * np.exp(np.minimum(-doubt, _MOST_CONFIDENCE)) / USUAL_ERROR
+    return (doubt + ratio) * weights / total, (1 - ratio) * weights / total
+
+
+def doubt_error(doubt: Array, made: Array, real: Array, weights: Array) -> Term:
+    """The negative log likelihood of the image's errors, as Laplace noise of the expected size."""
+    surprise, gradient = _surprise(doubt, made, real, weights, _total(weights))
+    return surprise.sum(), [gradient]
 
 
 @lru_cache(maxsize=4)
@@ -153,10 +167,14 @@ def loss(network: Network, sources: Array, targets: Array, weights: Array, setti
     """The objective on one batch. Terms of weight zero cost nothing."""
     source = [Node(sources), *network.encode(Node(sources), "source")]
     projected = network.project(source[1:])
-    made = network.decode(projected)
+    lowest = network.target_codes(projected)
+    made = network.expand(lowest, "target", 0)
     terms = [scalar(partial(image_error, real=targets, weights=weights), made)]
     if settings.structure_weight:
         terms.append(scalar(partial(structure_error, real=targets, weights=weights), made) * settings.structure_weight)
+    if DOUBT in network.weights:
+        surprise = partial(doubt_error, made=made.value, real=targets, weights=weights)
+        terms.append(scalar(surprise, network.doubt(lowest)) * _DOUBT_WEIGHT)
     if settings.regularised:
         target = [Node(targets), *network.encode(Node(targets), "target")]
         share = 1 / len(projected)

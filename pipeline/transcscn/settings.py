@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 from ..errors import require
 
@@ -29,11 +30,14 @@ class SynthesisSettings:
     pretraining_rounds: int = 5
     steps: int = 4000
     epochs: int = 0
-    batch_size: int = 32
+    batch_size: int = 16
     crop: int = 32
     learning_rate: float = 0.012
     basis_interval: int = 20
     augmentation: float = 1.0
+
+    steps_per_pair: int = 800
+    adaptation_share: float = 0.5
 
     few_pairs: int = 6
     unpaired_steps: int = 800
@@ -47,7 +51,7 @@ class SynthesisSettings:
         require(self.crop >= max(8, 2 * self.total_stride), "crop is too small for these strides")
         require(self.batch_size >= 2, "batch_size starts at 2")
         positive = ("steps", "learning_rate", "context_mm", "finest_pixel_mm", "projector_penalty")
-        for name in (*positive, "unpaired_steps", "matching_rounds", "partners"):
+        for name in (*positive, "steps_per_pair", "adaptation_share", "unpaired_steps", "matching_rounds", "partners"):
             require(getattr(self, name) > 0, f"{name} must be above 0")
 
     @property
@@ -58,6 +62,11 @@ class SynthesisSettings:
     def depth(self) -> int:
         """How many slices the network sees at once."""
         return 2 * self.context_slices + 1
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """The fields in which a network must agree with the one that it starts from."""
+        return {name: getattr(self, name) for name in ("filters", "strides", "context_slices", "context_mm")}
 
     @property
     def regularised(self) -> bool:

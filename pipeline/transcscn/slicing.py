@@ -1,9 +1,8 @@
-"""From volumes to stacks of axial slices at the model's resolution, and from stacks to training crops."""
+"""From volumes to stacks of axial slices at the model's resolution."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,9 @@ from ..store import Loader
 from ..volume import Volume, bounding_box
 from .settings import SynthesisSettings
 
-ALL_CHANNELS = slice(None)
-
 _PIXEL_TOLERANCE = 0.1
 _BRAIN_RADIUS_MM = 80
-_HEAD_WEIGHT = 0.25
-_STRIPPED_SHARE = 0.2
+_PLACES = 8192
 
 
 def at_resolution(channels: Volume, pixel_mm: float) -> Volume:
@@ -85,15 +81,28 @@ def network_input(slabs: np.ndarray, corners: np.ndarray, spacings: np.ndarray) 
 
 @dataclass(frozen=True)
 class Example:
-    """A stack (z, x, y, channels) of sources, then targets, then the region map; and its grid."""
+    """A stack (z, x, y, channels) of sources, then targets, then the region map; and its grid.
+
+    One made by `only` shows the ``images`` of a ``whole`` one. ``None`` among them is an image that the session lacks.
+    """
 
     load: Loader
     affine: np.ndarray
-    channels: Any = ALL_CHANNELS
+    images: tuple[int | None, ...] | None = None
+    whole: "Example | None" = None
 
-    def only(self, *images: int) -> "Example":
+    def only(self, *images: int | None) -> "Example":
         """The same example with only these images, in this order."""
-        return Example(self.load, self.affine, (*images, -1))
+        chosen = tuple(image if image is None or self.images is None else self.images[image] for image in images)
+        return Example(self.load, self.affine, chosen, self.whole or self)
+
+    def shown(self, part: np.ndarray) -> np.ndarray:
+        """The chosen images and the region map, of any part of the stack. What is lacking is zero."""
+        if self.images is None:
+            return part
+        chosen = part[..., [image or 0 for image in (*self.images, -1)]]
+        chosen[..., [at for at, image in enumerate(self.images) if image is None]] = 0
+        return chosen
 
     @cached_property
     def spacing(self) -> np.ndarray:
@@ -101,10 +110,19 @@ class Example:
 
     @cached_property
     def centre(self) -> np.ndarray:
-        return brain_centre(self.load())
+        return self.whole.centre if self.whole else brain_centre(self.load())
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Voxels (z, x, y) to put crops around: half of them anywhere in the region, and half in the brain."""
+        if self.whole:
+            return self.whole.places
+        region, rng = self.load()[..., -1], np.random.default_rng(0)
+        voxels = [rng.choice(np.flatnonzero(mask), _PLACES // 2) for mask in (region > OUTSIDE, region == BRAIN)]
+        return np.transpose(np.unravel_index(np.concatenate(voxels), region.shape)).astype(np.int16)
 
     def volume(self) -> Volume:
-        return Volume(from_stack(self.load()[..., self.channels]), self.affine)
+        return Volume(from_stack(self.shown(self.load())), self.affine)
 
 
 def example_of(images: Sequence[Volume], region: np.ndarray, pixel_mm: float) -> Example:
@@ -127,61 +145,3 @@ def example_of(images: Sequence[Volume], region: np.ndarray, pixel_mm: float) ->
     sliced = slice_stack(images, images[0].holding(region), pixel_mm)
     stack = to_stack(sliced.data)
     return Example(lambda: stack, sliced.affine)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Crops (count, x, y, channels). ``weights`` says how much each target pixel counts."""
-
-    sources: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray
-
-
-def _crop(example: Example, settings: SynthesisSettings, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A slab (depth, crop, crop, channels) around a random voxel of the region, and its corner."""
-    stack = example.load()
-    centres = rng.integers(stack.shape[:3], size=(32, 3))
-    z, *centre = centres[np.argmax(stack[*centres.T, -1] > OUTSIDE)]
-    x, y = (
-        int(np.clip(at - settings.crop // 2, 0, max(size - settings.crop, 0)))
-        for at, size in zip(centre, stack.shape[1:3], strict=True)
-    )
-    slices = neighbours(np.array(z), len(stack), example.spacing[2], settings)
-    part = stack[slices, x : x + settings.crop, y : y + settings.crop][..., example.channels]
-    slab = np.zeros((settings.depth, settings.crop, settings.crop, part.shape[3]), np.float32)
-    slab[:, : part.shape[1], : part.shape[2]] = part
-    return slab, np.array([x, y, z]) - example.centre
-
-
-def _vary_scanner(sources: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
-    """Give each crop and contrast another contrast curve, gain and residual bias field."""
-    count, _, size, _, contrasts = sources.shape
-    gamma, gain, tilt_x, tilt_y = strength * rng.standard_normal((4, count, 1, 1, 1, contrasts), np.float32)
-    ramp = np.linspace(-1, 1, size, dtype=np.float32)[:, None]
-    field = np.exp(0.03 * gain + 0.02 * tilt_x * ramp[:, None] + 0.02 * tilt_y * ramp)
-    return np.exp(np.log(sources.clip(0) + 1e-6) * np.exp(0.1 * gamma)) * field
-
-
-def draw_batch(
-    examples: Sequence[Example],
-    sources: int,
-    settings: SynthesisSettings,
-    rng: np.random.Generator,
-    augment: bool = True,
-) -> Batch:
-    """Random crops of examples whose first ``sources`` channels are the network's input."""
-    chosen = [examples[index] for index in rng.integers(len(examples), size=settings.batch_size)]
-    slabs, corners = (np.stack(part) for part in zip(*(_crop(e, settings, rng) for e in chosen), strict=True))
-    if augment:
-        stripped = rng.random(len(slabs)) < _STRIPPED_SHARE  # A model of whole heads also learns stripped ones.
-        slabs[stripped] *= slabs[stripped, ..., -1:] == BRAIN
-        slabs[..., :sources] = _vary_scanner(slabs[..., :sources], settings.augmentation, rng)
-    targets, region = slabs[..., sources:-1], slabs[..., -1:]
-    inputs = network_input(slabs[..., [*range(sources), -1]], corners, np.stack([e.spacing for e in chosen]))
-    weights = (region > OUTSIDE) * np.float32(_HEAD_WEIGHT) + (region == BRAIN) * np.float32(1 - _HEAD_WEIGHT)
-    crops = inputs, as_channels(targets), as_channels(np.broadcast_to(weights, targets.shape))
-    if augment:  # Only left and right are exchanged: contrasts are offset in ways that other turns would hide.
-        for part in crops:
-            part[::2] = part[::2, ::-1]
-    return Batch(*crops)

@@ -12,12 +12,14 @@ from ..errors import require
 from ..store import Progress, Store, silent
 from .adam import adam_step, normalise_filters
 from .autodiff import Node, backward, split_phases
-from .network import Network, Weights, initial_weights
+from .batches import draw_batch
+from .network import DOUBT, Network, Weights, initial_weights
 from .objective import image_error, loss
 from .settings import SynthesisSettings
-from .slicing import Example, draw_batch
+from .slicing import Example
 
 _CHECKPOINTS = 20
+_TRIAL_STEPS = 20
 _VALIDATION_CROPS = 128
 _VALIDATION_NOISE = 0.05
 
@@ -98,15 +100,16 @@ class _Trainer:
 
     def batch(self, examples: Sequence[Example], *key: int, augment: bool = True) -> list[Array]:
         rng = np.random.default_rng([self.run.seed, *key])
-        batch = draw_batch(examples, self.sources, self.settings, rng, augment)
-        return [self.xp.asarray(array) for array in (batch.sources, batch.targets, batch.weights)]
+        batch = draw_batch(examples, self.sources, self.settings, rng, augment, self.xp)
+        return [batch.sources, batch.targets, batch.weights]
 
-    def start(self, examples: Sequence[Example]) -> None:
+    def start(self, examples: Sequence[Example], known: Weights | None) -> None:
         sources, targets, _ = self.batch(examples, 0, 0)
         rng = np.random.default_rng(self.run.seed)
         weights = initial_weights(sources.shape[3], targets.shape[3], self.settings, rng)
-        self.state = {name: self.xp.asarray(array) for name, array in weights.items()}
-        if self.settings.pretraining_rounds:
+        weights[DOUBT] = np.zeros_like(weights["target.0.filters"][:1, :1])
+        self.state = {name: self.xp.array(array) for name, array in (weights | (known or {})).items()}
+        if self.settings.pretraining_rounds and not known:
             pretrain(Network(self.state, self.settings.strides, training=True), sources, targets, self.settings)
 
     def step(self, examples: Sequence[Example], step: int, steps: int) -> Array:
@@ -117,13 +120,32 @@ class _Trainer:
         descend(network, total, self.settings, step, steps)
         return total.value
 
-    def validate(self, examples: Sequence[Example]) -> float:
-        """The mean squared error on crops that are the same at every checkpoint."""
-        network, errors = Network(self.state, self.settings.strides), []
+    def validate(self, examples: Sequence[Example], by_own_statistics: bool = False) -> float:
+        """The mean squared error on crops that are the same each time. Running statistics lag in the first steps."""
+        network, errors = Network(dict(self.state), self.settings.strides, training=by_own_statistics), []
         for index in range(ceil(_VALIDATION_CROPS / self.settings.batch_size)):
             sources, targets, weights = self.batch(examples, 1, index, augment=False)
             errors.append(float(image_error(network.synthesize(sources), targets, weights)[0]))
         return float(np.mean(errors))
+
+
+def is_better_start(
+    start: Weights,
+    examples: Sequence[Example],
+    validation: Sequence[Example],
+    sources: int,
+    settings: SynthesisSettings,
+    run: Run,
+) -> bool:
+    """Whether a few steps from ``start`` leave a smaller error than as many from a new network."""
+    errors = []
+    for known in (start, None):
+        trainer = _Trainer(sources, settings, run)
+        trainer.start(examples, known)
+        for step in range(1, _TRIAL_STEPS + 1):
+            trainer.step(examples, step, _TRIAL_STEPS)
+        errors.append(trainer.validate(validation, by_own_statistics=True))
+    return errors[0] <= errors[1]
 
 
 def step_count(examples: Sequence[Example], settings: SynthesisSettings) -> int:
@@ -140,6 +162,7 @@ def train(
     settings: SynthesisSettings,
     run: Run | None = None,
     name: str = "network",
+    start: Weights | None = None,
 ) -> Trained:
     """Learn a network from aligned pairs.
 
@@ -157,6 +180,8 @@ def train(
         The seed, the device and the store.
     name : str
         Training resumes from whatever the store holds under this name.
+    start : dict of numpy.ndarray, optional
+        The weights of a network of the same shape, to adapt. By default training starts afresh.
 
     Returns
     -------
@@ -173,7 +198,7 @@ def train(
         trainer.state = {key: trainer.xp.array(array) for key, array in saved.items()}
         run.progress(f"{name}: resuming after step {curve[-1][0]:.0f}")
     else:
-        trainer.start(examples)
+        trainer.start(examples, start)
 
     every = max(ceil(steps / _CHECKPOINTS), 100)
     for done in range(int(curve[-1][0]) if curve else 0, steps, every):

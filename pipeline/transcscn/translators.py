@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -32,20 +33,30 @@ def _tissue_levels(examples: Sequence[Example], channel: int, contrast: str) -> 
     shares = np.array([SHARES[tissue] for tissue in order])
     middles = np.cumsum(shares) - shares / 2
     middles[order.index("CSF")] = _PURE_FLUID if order[0] == "CSF" else 1 - _PURE_FLUID
-    stacks = (example.volume().data for example in examples[:_MOST_SESSIONS])
-    levels = np.median([np.quantile(stack[channel, stack[-1] == BRAIN], middles) for stack in stacks], axis=0)
-    return dict(zip(order, levels.tolist(), strict=True))
+    stacks = (stack for example in examples if (stack := example.volume().data)[channel].any())
+    found = [np.quantile(stack[channel, stack[-1] == BRAIN], middles) for stack in islice(stacks, _MOST_SESSIONS)]
+    return dict(zip(order, np.median(found, axis=0).tolist(), strict=True))
 
 
-def _tissue_map(given: dict[str, float], wanted: list[dict[str, float]]) -> Translator:
-    """Send each tissue's intensity in the first image to its intensity in each wanted contrast."""
+def _mapped(image: np.ndarray, given: dict[str, float], wanted: list[dict[str, float]]) -> np.ndarray:
+    """Send each tissue's intensity in an image to its intensity in each wanted contrast."""
     knots = list(given.values())
     values = [[levels[tissue] for tissue in given] for levels in wanted]
     if list(given) == list(DARK_TO_BRIGHT["FLAIR"]):  # What is far brighter than cortex there is oedema.
         knots.append(_OEDEMA_IN_FLAIR * given["GM"])
         for row, levels in zip(values, wanted, strict=True):
             row.append(levels["GM"] + _FLUID_IN_OEDEMA * (levels["CSF"] - levels["GM"]))
-    return Translator(lambda side: np.stack([np.interp(side.data[0], knots, row) for row in values]), by_tissues=True)
+    return np.stack([np.interp(image, knots, row) for row in values])
+
+
+def _tissue_map(given: list[dict[str, float]], wanted: list[dict[str, float]]) -> Translator:
+    """It translates the first of a side's images that the session has."""
+
+    def apply(side: Volume) -> np.ndarray:
+        image, levels = next(pair for pair in zip(side.data, given, strict=False) if pair[0].any())
+        return _mapped(image, levels, wanted)
+
+    return Translator(apply, by_tissues=True)
 
 
 def tissue_translators(
@@ -54,4 +65,4 @@ def tissue_translators(
     """Forward and backward. The last of ``contrasts`` is the target."""
     given = [_tissue_levels(sources, *channel) for channel in enumerate(contrasts[:-1])]
     wanted = _tissue_levels(targets, 0, contrasts[-1])
-    return _tissue_map(given[0], [wanted]), _tissue_map(wanted, given)
+    return _tissue_map(given, [wanted]), _tissue_map([wanted], given)

@@ -8,10 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from .inference import apply_network
 from .pseudo_pairs import couples, registered, translated
 from .settings import SynthesisSettings
+from .sharing import every_choice, mixture
 from .slicing import Example
+from .synthesizer import Synthesizer
 from .training import Run, Trained, train
 from .translators import Translator, tissue_translators
 
@@ -33,10 +37,12 @@ class Cohort:
     targets: Sequence[Example] = ()
 
 
-def _mixture(*groups: Sequence[Example]) -> list[Example]:
-    """A list from which a uniform draw meets each group about equally often."""
-    most = 4 * max(map(len, groups))
-    return [example for group in groups for example in list(group) * round(most / len(group))]
+@dataclass(frozen=True)
+class Guides:
+    """Networks from elsewhere: the ``start`` to adapt, and for each source one that makes it ``backward``."""
+
+    start: Synthesizer
+    backward: Sequence[Synthesizer]
 
 
 def _limited(settings: SynthesisSettings, real_pairs: int = 0) -> SynthesisSettings:
@@ -45,10 +51,12 @@ def _limited(settings: SynthesisSettings, real_pairs: int = 0) -> SynthesisSetti
 
 
 class _Teacher:
-    """Makes the examples for the final network, with helper networks that translate each way."""
+    """Makes the examples for the final network. Each method also gives a forward translation."""
 
-    def __init__(self, cohort: Cohort, contrasts: Sequence[str], settings: SynthesisSettings, run: Run) -> None:
-        self.contrasts, self.run = contrasts, run
+    def __init__(
+        self, cohort: Cohort, contrasts: Sequence[str], settings: SynthesisSettings, run: Run, name: str
+    ) -> None:
+        self.contrasts, self.run, self.name = contrasts, run, name
         self.inputs = len(contrasts) - 1
         self.brief = _limited(settings)
         self.pairs = cohort.pairs
@@ -56,39 +64,60 @@ class _Teacher:
         self.targets = cohort.targets or [pair.only(self.inputs) for pair in cohort.pairs]
 
     def _helper(self, examples: Sequence[Example], inputs: int, name: str) -> Translator:
-        weights = train(examples, [], inputs, self.brief, self.run, name).weights
+        weights = train(examples, [], inputs, self.brief, self.run, f"{self.name}-{name}").weights
         return Translator(partial(apply_network, weights, settings=self.brief, device=self.run.device))
 
     def _backward(self, pairs: Sequence[Example], forward: Translator, name: str) -> Translator:
-        ahead = translated(self.sources, forward, self.run, f"{name}-source", are_sources=True)
-        swapped = [pair.only(self.inputs, *range(self.inputs)) for pair in _mixture(pairs, ahead)]
+        ahead = translated(self.sources, forward, self.run, f"{self.name}-{name}-source", are_sources=True)
+        swapped = [pair.only(self.inputs, *range(self.inputs)) for pair in mixture(pairs, ahead)]
         return self._helper(swapped, 1, f"{name}-backward")
 
     def _back(self, backward: Translator, name: str) -> list[Example]:
-        return translated(self.targets, backward, self.run, f"{name}-target", are_sources=False)
+        return translated(self.targets, backward, self.run, f"{self.name}-{name}-target", are_sources=False)
+
+    def _registered(self, forward: Translator, turn: int) -> list[Example]:
+        matches = couples(self.sources, self.targets, self.brief.partners, turn)
+        return registered(matches, forward, self.run, f"{self.name}-round-{turn + 1}")
 
     def with_pairs(self) -> tuple[list[Example], Translator]:
-        """The real pairs teach both helpers. Gives the examples, and the forward translation."""
+        """The real pairs teach a helper network each way."""
         forward = self._helper(self.pairs, self.inputs, "pairs-forward")
         learned = self._backward(self.pairs, forward, "pairs")
-        _, by_tissues = tissue_translators(self.sources, self.targets, self.contrasts)
-        return _mixture(self.pairs, self._back(learned, "pairs"), self._back(by_tissues, "tissues")), forward
+        sources = [*self.sources, *(pair.only(*range(self.inputs)) for pair in self.pairs)]
+        _, by_tissues = tissue_translators(sources, self.targets, self.contrasts)
+        return mixture(self.pairs, self._back(learned, "pairs"), self._back(by_tissues, "tissues")), forward
 
     def without_pairs(self) -> tuple[list[Example], Translator]:
-        """The same, where registered subjects stand in for pairs, and the first round translates by tissues."""
+        """Registered subjects stand in for pairs, and the first round translates by tissues."""
         forward, backward = tissue_translators(self.sources, self.targets, self.contrasts)
         for turn in range(self.brief.matching_rounds):
-            name = f"round-{turn + 1}"
-            pairs = registered(couples(self.sources, self.targets, self.brief.partners, turn), forward, self.run, name)
-            examples = _mixture(pairs, self._back(backward, name))
+            name, pairs = f"round-{turn + 1}", self._registered(forward, turn)
+            examples = mixture(pairs, self._back(backward, name))
             if turn + 1 < self.brief.matching_rounds:
                 backward = self._backward(pairs, forward, name)
                 forward = self._helper(examples, self.inputs, f"{name}-forward")
         return examples, forward
 
+    def guided(self, guides: Guides) -> tuple[list[Example], Translator]:
+        """Networks from elsewhere translate both ways."""
+        *sources, target = self.contrasts
+        device = self.run.device
+        forward = Translator(lambda side: guides.start.apply(side, sources, device))
+        backward = Translator(
+            lambda side: np.concatenate([one.apply(side, [target], device) for one in guides.backward])
+        )
+        return mixture(self.pairs or self._registered(forward, 0), self._back(backward, "guided")), forward
+
 
 def train_unpaired(
-    training: Cohort, validation: Cohort, contrasts: Sequence[str], settings: SynthesisSettings, run: Run
+    training: Cohort,
+    validation: Cohort,
+    contrasts: Sequence[str],
+    settings: SynthesisSettings,
+    run: Run,
+    guides: Guides | None = None,
+    any_source: bool = False,
+    name: str = "network",
 ) -> Trained:
     """Train as `train` does, from a cohort with few pairs or none.
 
@@ -104,16 +133,28 @@ def train_unpaired(
         The network and its optimiser.
     run : Run
         The seed, the device and the store.
+    guides : Guides, optional
+        With them, a network is adapted. By default training starts afresh.
+    any_source : bool
+        Whether the network should do without any of its sources.
+    name : str
+        What the store holds under this name is not redone.
 
     Returns
     -------
     Trained
         As from `train`.
     """
-    teacher = _Teacher(training, contrasts, settings, run)
-    examples, forward = teacher.with_pairs() if training.pairs else teacher.without_pairs()
+    teacher = _Teacher(training, contrasts, settings, run, name)
+    if guides:
+        examples, forward = teacher.guided(guides)
+    else:
+        examples, forward = teacher.with_pairs() if training.pairs else teacher.without_pairs()
     held = validation.pairs
     if not held and validation.sources and validation.targets:
         matches = couples(validation.sources, validation.targets, settings.partners)
-        held = registered(matches, forward, run, "validation")
-    return train(examples, held, teacher.inputs, _limited(settings, len(training.pairs)), run)
+        held = registered(matches, forward, run, f"{name}-validation")
+    if any_source:
+        examples, held = every_choice(examples, teacher.inputs), every_choice(held, teacher.inputs)
+    start = guides.start.taking(contrasts[:-1]) if guides else None
+    return train(examples, held, teacher.inputs, _limited(settings, len(training.pairs)), run, name, start)

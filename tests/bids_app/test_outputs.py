@@ -71,7 +71,7 @@ def test_the_table_scores_the_written_files(derivatives, anat):
     assert rows.psnr_acquired.synthetic == pytest.approx(scores["psnr"], abs=0.5)
     assert rows.psnr.synthetic > rows.psnr.lookup > rows.psnr["copy"]
     assert 0.5 < made[real > 0].mean() / real[real > 0].mean() < 2  # Simulated gains differ by up to 2.
-    assert set(table.split[table.participant_id == "sub-01"]) <= {"training", "validation"}
+    assert set(table.split[table.participant_id == "sub-01"]) == {"training", "cross-validation"}
     assert set(table.status[table.participant_id == "sub-02"]) == {"missing"}
     assert set(table.status[table.participant_id == "sub-05"]) == {"ok"}
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from sparsebrain.bids_app.layout import find_study
 from sparsebrain.bids_app.parser import build_parser
 from sparsebrain.bids_app.plan import automatic_tasks, plan_training
 from sparsebrain.bids_app.runner import read_plugin
+from sparsebrain.bids_app.sites import read_sites
 from sparsebrain.interfaces.study import Scan, Session
 from sparsebrain.pipeline.errors import InputError
 
@@ -188,14 +190,47 @@ def test_a_bad_config_file_is_named_with_its_cause(tmp_path, text, cause):
 
 def test_gaps_with_pairs_become_tasks():
     sessions = [session(1, "T1w", "T2w", "FLAIR"), session(2, "T2w", "FLAIR"), session(3, "T1w"), session(4, "PDw")]
-    assert sorted(map(str, automatic_tasks(sessions))) == ["T1w:FLAIR", "T1w:T2w", "T2w+FLAIR:T1w"]
+    assert sorted(map(str, automatic_tasks(sessions))) == ["any:FLAIR", "any:T1w", "any:T2w"]
+    assert list(map(str, automatic_tasks([session(1, "T1w", "T2w"), *sessions[2:]]))) == ["T1w:T2w"]
+
+
+def test_any_source_is_learned_from_every_session_that_has_the_target():
+    has = [("T1w", "T2w", "FLAIR"), ("T1w", "FLAIR"), ("T1w", "PDw"), ("T2w",)]
+    [task] = plan([session(n, *contrasts) for n, contrasts in enumerate(has)], "--synthesize", "any:T1w")
+    assert [use.contrasts for use in task.uses] == [("T2w", "FLAIR", "T1w"), ("FLAIR", "T1w"), ("PDw", "T1w")]
+    assert task.name == "T1wSynthFromAny"
+
+
+@pytest.mark.parametrize(("subjects", "expected"), [(1, False), (2, True), (4, True), (5, False)])
+def test_too_few_pairs_to_hold_any_out_are_cross_validated(subjects, expected):
+    [task] = plan([session(n, "T1w", "T2w") for n in range(subjects)], "--synthesize", "T1w:T2w")
+    assert task.cross_validate == expected
+    assert not expected or {use.split for use in task.uses} == {"training"}
+
+
+@pytest.mark.parametrize("save", AS_SAVED)
+def test_sites_are_read_as_saved(tmp_path, save):
+    rows = "participant_id\tage\tSite \nsub-1\t3\tZürich\n2\t4\t01 \nsub-3\t5\tn/a\nsub-4\n"
+    (tmp_path / "participants.tsv").write_bytes(save(rows))
+    assert read_sites(tmp_path) == {"1": "Zürich", "2": "01"}
+
+
+@given(st.lists(st.integers(2, 15), min_size=2, max_size=4), st.integers(0, 9))
+def test_every_site_trains_and_is_held_out_in_proportion(sizes, seed):
+    sites = {f"{site}x{n}": str(site) for site, size in enumerate(sizes) for n in range(size)}
+    sessions = [session(subject, "T1w", "T2w") for subject in sites]
+    with mock.patch("sparsebrain.bids_app.plan.read_sites", return_value=sites):
+        [task] = plan(sessions, "--synthesize", "T1w:T2w", "--random-seed", seed)
+    assert {sites[use.session.subject] for use in task.uses if use.split == "training"} == set(sites.values())
+    for site, size in enumerate(sizes):
+        assert abs(sum(sites[subject] == str(site) for subject in task.held_out) - size / 5) <= 1
 
 
 def test_training_with_no_pairs_must_be_asked_for():
     sessions = [session(n, "T1w" if n % 2 else "T2w") for n in range(8)]
     assert [p.name for p in plan(sessions)] == ["template"]
     assert "unverified" in plan(sessions, "--synthesize", "T1w:T2w")[0].describe()[-1]
-    with pytest.raises(InputError, match="no training subject is left to give FLAIR"):
+    with pytest.raises(InputError, match=r"no training subject is left to give FLAIR.*--models bundled"):
         plan(sessions, "--synthesize", "T1w:FLAIR")
 
 

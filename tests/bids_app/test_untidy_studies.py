@@ -66,7 +66,7 @@ def output(untidy, subject, ending):
 
 def test_storage_and_scale_change_no_output(untidy):
     plain = sorted(untidy[0].glob("sub-marked/anat/*.nii.gz"))
-    assert len(plain) == 27
+    assert len(plain) == 28
     for path in plain:
         other = untidy[0] / "sub-sagittal/anat" / path.name.replace("sub-marked", "sub-sagittal_acq-sag_run-1")
         first, second = read(path, channels=True), read(other, channels=True)

@@ -6,7 +6,9 @@ import pytest
 
 from sparsebrain.bids_app.layout import Study, read_session
 from sparsebrain.interfaces.images import read, read_mask, write
-from sparsebrain.interfaces.preprocess import Conform, ExtractBrain
+from sparsebrain.interfaces.preprocess import Conform, ExtractBrain, LocateBrain
+from sparsebrain.pipeline.anatomy import survey
+from sparsebrain.pipeline.errors import InputError
 from sparsebrain.pipeline.volume import translation
 
 
@@ -46,3 +48,15 @@ def test_a_scan_gets_the_sessions_mask_and_its_own_where_the_reference_is_cut(sc
     mask = read_mask(outputs.outputs.mask_file)
     np.testing.assert_array_equal(mask[1:, :, :30], shared.data[:-1])
     np.testing.assert_array_equal(mask[:, :, 30:], own[:, :, 30:])
+
+
+def test_a_given_mask_places_a_brain_that_the_survey_does_not_know(scan, tmp_path, monkeypatch):
+    image, truth = scan
+    inputs = {"in_file": write(tmp_path / "scan.nii", image), "contrast": "T1w"}
+    usual = np.array(LocateBrain(**inputs).run(tmp_path).outputs.pose)
+    monkeypatch.setattr(survey, "_WORST_MM", 0)
+    with pytest.raises(InputError, match="no head could be found"):
+        LocateBrain(**inputs).run(tmp_path)
+    outputs = LocateBrain(mask_file=write(tmp_path / "mask.nii", truth), **inputs).run(tmp_path).outputs
+    np.testing.assert_array_equal(read_mask(outputs.brain_file), truth.data > 0)
+    assert np.linalg.norm((outputs.pose - usual) @ [0, -20, 10, 1]) < 8

@@ -1,0 +1,82 @@
+"""A session's scans on one grid, as synthesis takes them: whole, or sliced for training and kept on disk."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ..pipeline.anatomy.regions import BRAIN
+from ..pipeline.looks import Looks, standardised, with_looks
+from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
+from ..pipeline.volume import Volume
+from .checkpoints import mapped
+
+
+@dataclass(frozen=True)
+class AlignedScans:
+    """Corrected ``images`` in their own units, and their ``looks``, by contrast. ``region`` is their region map."""
+
+    images: dict[str, Volume]
+    looks: dict[str, Looks]
+    region: Volume
+
+    @property
+    def brain(self) -> np.ndarray:
+        return self.region.data == BRAIN
+
+    def mean(self, contrast: str) -> float:
+        return float(self.images[contrast].data[self.brain].mean(dtype=float))
+
+    def only(self, *contrasts: str) -> Self:
+        return type(self)({c: self.images[c] for c in contrasts}, {c: self.looks[c] for c in contrasts}, self.region)
+
+    def normalised(self, by_looks: bool = True) -> list[Volume]:
+        """At the standard levels; or, where there are no looks, with a mean of 1 in the brain."""
+        return [
+            image.holding(
+                standardised(image.data, self.looks[contrast], contrast)
+                if by_looks and self.looks[contrast]
+                else image.data / self.mean(contrast)
+            )
+            for contrast, image in self.images.items()
+        ]
+
+    def save_slices(self, path: Path, pixel_mm: float) -> dict[str, Any]:
+        """Write the stack, and give what a `SlicedSession` needs to know of it."""
+        sliced = slice_stack(self.normalised(), self.region, pixel_mm)
+        np.save(path, to_stack(sliced.data))
+        means, looks = [self.mean(contrast) for contrast in self.images], list(self.looks.values())
+        return {"file": str(path), "affine": sliced.affine.tolist(), "means": means, "looks": looks}
+
+
+@dataclass(frozen=True)
+class SlicedSession:
+    """What `SliceSession` gives. ``means`` and ``looks`` have an entry for each of ``contrasts``."""
+
+    file: str
+    affine: list[list[float]]
+    means: list[float]
+    looks: list[Looks]
+    contrasts: list[str]
+    pixel_mm: float = 1.0
+    whole_head: bool = False
+    role: str = "pairs"
+    split: str = "training"
+    session: str = ""
+
+    @property
+    def subject(self) -> str:
+        return self.session.partition("_")[0]
+
+    @cached_property
+    def example(self) -> Example:
+        return Example(mapped(self.file), np.array(self.affine))
+
+    def scans(self) -> AlignedScans:
+        """In their own units again, on the stack's grid."""
+        stack, images = self.example.volume(), {}
+        for data, contrast, looks, mean in zip(stack.data, self.contrasts, self.looks, self.means, strict=False):
+            images[contrast] = stack.holding(with_looks(data, looks, contrast) if looks else data * mean)
+        return AlignedScans(images, dict(zip(self.contrasts, self.looks, strict=True)), stack.holding(stack.data[-1]))

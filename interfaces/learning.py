@@ -1,0 +1,189 @@
+"""From a study's sliced sessions to a synthesis model: where it starts, how long it learns, and how sure it is."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from math import ceil, log
+from typing import Any, Self
+
+import numpy as np
+
+from ..pipeline.contrasts import CONTRASTS
+from ..pipeline.errors import require
+from ..pipeline.looks import STANDARD, typical
+from ..pipeline.lookup import lookup_table
+from ..pipeline.metrics import image_scores, interval_ratios
+from ..pipeline.transcscn.settings import SynthesisSettings
+from ..pipeline.transcscn.sharing import arranged, every_choice
+from ..pipeline.transcscn.training import Run, Trained, is_better_start, train
+from ..pipeline.transcscn.unpaired import Cohort, Guides, train_unpaired
+from . import bundled
+from .aligned import SlicedSession
+from .models import MODEL_FILE, SynthesisModel, under
+from .study import ANY, Task
+
+_TABLE_SAMPLES, _MOST_TABLE_SESSIONS, _MOST_LOOKS = 400_000, 40, 200
+_COVERED = 0.9
+_UNCALIBRATED = 1.5 * log(10)  # Laplace noise's 90% interval, and half again for errors that no real pair showed.
+
+
+def bundled_model(target: str) -> SynthesisModel:
+    """The model that comes with the package, and makes ``target`` from any of the other contrasts."""
+    return SynthesisModel.load(bundled.FOLDER / Task(ANY, target).name / MODEL_FILE)
+
+
+def _tables(pairs: Sequence[SlicedSession], target: str) -> dict[str, np.ndarray]:
+    """The baselines: for each source, the mean target at each of its intensities."""
+    samples: dict[str, list[np.ndarray]] = {}
+    for scans in (pair.scans() for pair in pairs):
+        voxels = {c: image.data[scans.brain] / scans.mean(c) for c, image in scans.images.items()}
+        wanted = voxels.pop(target)
+        for contrast, given in voxels.items():
+            every = max(1, len(given) * len(pairs) // _TABLE_SAMPLES)
+            samples.setdefault(contrast, []).append(np.stack([given[::every], wanted[::every]]))
+    return {contrast: lookup_table(*np.hstack(parts)) for contrast, parts in samples.items()}
+
+
+def described(
+    trained: Trained, task: Task, sources: Sequence[str], sessions: Sequence[SlicedSession], settings: SynthesisSettings
+) -> SynthesisModel:
+    """A network, with what its sessions were like. Its uncertainty is not calibrated yet."""
+    first, training = sessions[0], [one for one in sessions if one.split == "training"]
+    giving = {c: [(one, one.contrasts.index(c)) for one in sessions if c in one.contrasts] for c in CONTRASTS}
+    pairs = [one for one in training if one.role == "pairs" and task.target in one.contrasts]
+    about = {
+        "kind": "synthesis",
+        "sources": list(sources),
+        "any_source": task.sources == ANY,
+        "target": task.target,
+        "pixel_mm": first.pixel_mm,
+        "whole_head": first.whole_head,
+        "single_slices": len(first.example.load()) == 1,
+        "target_mean": float(np.median([one.means[at] for one, at in giving[task.target]] or [1])),
+        "sessions": {"pairs": len(pairs)} | {r: sum(one.role == r for one in training) for r in ("sources", "targets")},
+        "settings": {"synthesis": asdict(settings)},
+        "interval_scale": _UNCALIBRATED,
+        "calibration_sessions": 0,
+        "subjects": {},
+    }
+    if all(all(one.looks) for one in sessions):
+        looks = {c: [one.looks[at] for one, at in giving[c]] for c in CONTRASTS}
+        about["looks"] = {c: looks[c][:: ceil(len(looks[c]) / _MOST_LOOKS) or 1] for c in sources}
+        about["target_levels"] = typical(looks[task.target]) if looks[task.target] else STANDARD[task.target]
+    tables = under("lookup", _tables(pairs[:_MOST_TABLE_SESSIONS], task.target))
+    return SynthesisModel(about, under("network", trained.weights) | {"curve": trained.curve} | tables)
+
+
+def _tried(model: SynthesisModel, session: SlicedSession, device: str) -> tuple[list[dict[str, Any]], np.ndarray]:
+    """A pair's scores, and a sample of its errors as shares of their intervals."""
+    scans, target = session.scans(), model.task.target
+    given = scans.only(*(contrast for contrast in scans.images if contrast in model.sources))
+    real, made = scans.images[target].data, model.make(given, device)
+    assert made.uncertainty
+    ratios = interval_ratios(real, made.image.data, made.uncertainty.data, scans.brain)
+    images = {"synthetic": made.image, "copy": next(iter(given.images.values())), "lookup": model.baseline(given)}
+    row = {"session": session.session, "task": str(Task(tuple(given.images), target))}
+    rows = [row | {"method": m} | image_scores(real, image.data, scans.brain) for m, image in images.items() if image]
+    return rows, np.quantile(ratios, np.linspace(0, 1, 1001))
+
+
+def _with_scale(model: SynthesisModel, ratios: Sequence[np.ndarray]) -> SynthesisModel:
+    if not ratios:
+        return model
+    scale = model.about["interval_scale"] * float(np.quantile(ratios, _COVERED))
+    return replace(model, about=model.about | {"interval_scale": scale, "calibration_sessions": len(ratios)})
+
+
+def _scorable(model: SynthesisModel, sessions: Sequence[SlicedSession]) -> list[SlicedSession]:
+    return [one for one in sessions if model.task.target in one.contrasts and {*one.contrasts} & {*model.sources}]
+
+
+def calibrated(model: SynthesisModel, unseen: Sequence[SlicedSession], device: str) -> SynthesisModel:
+    """With intervals that cover 90% of these sessions' brains."""
+    return _with_scale(model, [_tried(model, one, device)[1] for one in _scorable(model, unseen)])
+
+
+@dataclass(frozen=True)
+class Course:
+    """One model's training. ``start`` is the model to adapt, if any."""
+
+    task: Task
+    sessions: Sequence[SlicedSession]
+    settings: SynthesisSettings
+    run: Run
+    start: SynthesisModel | None = None
+
+    @property
+    def sources(self) -> list[str]:
+        if self.task.sources != ANY:
+            return list(self.task.sources)
+        learned = {c for one in self.sessions if one.split == "training" for c in one.contrasts}
+        return [contrast for contrast in CONTRASTS if contrast in learned and contrast != self.task.target]
+
+    def _cohort(self, split: str) -> Cohort:
+        sides = {"pairs": [*self.sources, self.task.target], "sources": self.sources, "targets": [self.task.target]}
+        roles: dict[str, list[Any]] = {}
+        for one in self.sessions:
+            if one.split == split:
+                roles.setdefault(one.role, []).append(arranged(one.example, one.contrasts, sides[one.role]))
+        return Cohort(**roles)
+
+    def _paced(self, pairs: int) -> SynthesisSettings:
+        """Few pairs would be learned by heart, a start saves steps, and each of several sources needs its own."""
+        settings = self.settings
+        share = settings.adaptation_share if self.start else 1
+        share *= len(self.sources) if self.task.sources == ANY else 1
+        steps = min(settings.steps, settings.steps_per_pair * pairs or settings.unpaired_steps)
+        return replace(settings, steps=ceil(share * steps), unpaired_steps=ceil(share * settings.unpaired_steps))
+
+    def with_better_start(self) -> Self:
+        """Without its start, if that loses a short race against a new network on the pairs."""
+        training, validation = self._cohort("training").pairs, self._cohort("validation").pairs
+        if not (self.start and training):
+            return self
+        weights = self.start.synthesizer.taking(self.sources)
+        if is_better_start(weights, training, validation or training, len(self.sources), self.settings, self.run):
+            return self
+        self.run.progress("a new network learns faster than the bundled one here, so training starts afresh")
+        return replace(self, start=None)
+
+    def _trained(self, name: str) -> SynthesisModel:
+        training, validation, sources = self._cohort("training"), self._cohort("validation"), self.sources
+        require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
+        settings, takes_any = self._paced(len(training.pairs)), self.task.sources == ANY
+        start = self.start.synthesizer if self.start else None
+        if training.sources or training.targets:
+            guides = Guides(start, [bundled_model(source).synthesizer for source in sources]) if start else None
+            contrasts = [*sources, self.task.target]
+            trained = train_unpaired(training, validation, contrasts, settings, self.run, guides, takes_any, name)
+        else:
+            examples, held = training.pairs, validation.pairs
+            if takes_any:
+                examples, held = every_choice(examples, len(sources)), every_choice(held, len(sources))
+            weights = start.taking(sources) if start else None
+            trained = train(examples, held, len(sources), settings, self.run, name, weights)
+        return self._inheriting(described(trained, self.task, sources, self.sessions, self.settings))
+
+    def _inheriting(self, model: SynthesisModel) -> SynthesisModel:
+        about, arrays, start = model.about | {"seed": self.run.seed}, model.arrays, self.start
+        if start:
+            origin = "bundled" if "simulated_sessions" in start.about else start.name
+            about["started_from"] = {"model": origin, "hash": start.hash}
+            about["inherited_scans"] = sorted({*start.training_scans.values(), *start.inherited_scans})
+        if start and start.is_standardised and model.is_standardised:
+            general = start.general or start.synthesizer
+            about["general_sources"], arrays = list(general.sources), arrays | under("general", general.weights)
+        return SynthesisModel(about, arrays)
+
+    def model(self, cross_validate: bool) -> SynthesisModel:
+        """To cross-validate, each subject with a pair is left out in turn. Their errors then calibrate the model."""
+        model = self._trained("network")
+        if not cross_validate:
+            return calibrated(model, [one for one in self.sessions if one.split == "validation"], self.run.device)
+        pairs, trials = [one for one in self.sessions if one.role == "pairs"], []
+        subjects = sorted({one.subject for one in pairs})
+        for subject in subjects if len(subjects) > 1 else ():
+            others = replace(self, sessions=[one for one in self.sessions if one.subject != subject])
+            fold = others._trained(f"without-{subject}")
+            trials += [_tried(fold, one, self.run.device) for one in _scorable(fold, pairs) if one.subject == subject]
+        model = _with_scale(model, [ratios for _, ratios in trials])
+        return replace(model, about=model.about | {"cross_validation": [row for rows, _ in trials for row in rows]})

@@ -1,0 +1,55 @@
+"""A trained network that knows its sources by name, so that it can serve other tasks than its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..looks import FOREIGN
+from ..volume import Volume
+from .inference import apply_network
+from .network import Weights
+from .settings import SynthesisSettings
+from .sharing import with_sources
+
+_GENERAL_SHARE = 0.5
+_WIDENING = 1.4
+
+
+@dataclass(frozen=True)
+class Synthesizer:
+    weights: Weights
+    sources: tuple[str, ...]
+    settings: SynthesisSettings
+
+    def taking(self, contrasts: Sequence[str]) -> Weights:
+        """Its weights, for these sources in this order."""
+        return with_sources(self.weights, self.sources, contrasts, self.settings)
+
+    def apply(self, stack: Volume, contrasts: Sequence[str], device: str, with_errors: bool = False) -> np.ndarray:
+        """As `apply_network`, to a stack of these contrasts."""
+        return apply_network(self.taking(contrasts), stack, self.settings, device, with_errors)
+
+
+def hedged(
+    own: Synthesizer,
+    general: Synthesizer | None,
+    contrasts: Sequence[str],
+    foreignness: float,
+    device: str,
+    with_errors: bool,
+    stack: Volume,
+) -> np.ndarray:
+    """What a study's ``own`` network makes of a stack, and its expected errors.
+
+    As the scans get foreign the errors widen, and the ``general`` network is given a say, since it errs in other
+    ways. Both begin at the flag, and are at their full size half as far again.
+    """
+    made = own.apply(stack, contrasts, device, with_errors)
+    if not foreignness > FOREIGN:
+        return made
+    strength = min(2 * (foreignness / FOREIGN - 1), 1)
+    if general and {*contrasts} <= {*general.sources}:
+        made += strength * _GENERAL_SHARE * (general.apply(stack, contrasts, device, with_errors) - made)
+    made[1:] *= _WIDENING**strength
+    return made
