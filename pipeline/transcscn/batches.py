@@ -24,25 +24,39 @@ class Batch:
     weights: Array
 
 
-def _crop(example: Example, settings: SynthesisSettings, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A slab (depth, crop, crop, channels) around one of the example's places, and its corner."""
+def _channels(example: Example) -> Sequence[int | None]:
+    """Which of its stack's channels an example shows. The last is the region map."""
+    return range(example.load().shape[3]) if example.images is None else (*example.images, -1)
+
+
+def _empty_slabs(channels: int, settings: SynthesisSettings) -> np.ndarray:
+    """(count, depth, crop, crop, channels). Each channel lies apart in memory, as NumPy is slow along a short axis."""
+    shape = channels, settings.batch_size, settings.depth, settings.crop, settings.crop
+    return np.moveaxis(np.zeros(shape, np.float32), 0, -1)
+
+
+def _crop(example: Example, slab: np.ndarray, settings: SynthesisSettings, rng: np.random.Generator) -> np.ndarray:
+    """Fill a slab from around one of the example's places, and give its corner."""
     stack, crop = example.load(), settings.crop
     z, *centre = example.places[rng.integers(len(example.places))].tolist()
     x, y = (max(min(at - crop // 2, size - crop), 0) for at, size in zip(centre, stack.shape[1:3], strict=True))
     slices = neighbours(np.array(z), len(stack), example.spacing[2], settings)
-    part = example.shown(np.asarray(stack)[slices, x : x + crop, y : y + crop])
-    slab = np.zeros((settings.depth, crop, crop, part.shape[3]), np.float32)
-    slab[:, : part.shape[1], : part.shape[2]] = part
-    return slab, np.array([x, y, z]) - example.centre
+    part = np.asarray(stack)[slices, x : x + crop, y : y + crop]
+    for channel, image in enumerate(_channels(example)):
+        if image is not None:
+            slab[:, : part.shape[1], : part.shape[2], channel] = part[..., image]
+    return np.array([x, y, z]) - example.centre
 
 
-def _vary_scanner(sources: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
-    """Give each crop and contrast another contrast curve, gain and residual bias field."""
+def _vary_scanner(sources: np.ndarray, strength: float, rng: np.random.Generator) -> None:
+    """Give each crop and contrast, in place, another contrast curve, gain and residual bias field."""
     count, _, size, _, contrasts = sources.shape
     gamma, gain, tilt_x, tilt_y = strength * rng.standard_normal((4, count, 1, 1, 1, contrasts), np.float32)
     ramp = np.linspace(-1, 1, size, dtype=np.float32)[:, None]
     field = np.exp(0.03 * gain + 0.02 * tilt_x * ramp[:, None] + 0.02 * tilt_y * ramp)
-    return np.exp(np.log(sources.clip(0) + 1e-6) * np.exp(0.1 * gamma)) * field
+    for contrast, images in enumerate(np.moveaxis(sources, -1, 0)):
+        logs = np.log(np.maximum(images, 0) + 1e-6)
+        images[...] = np.exp(logs * np.exp(0.1 * gamma[..., contrast])) * field[..., contrast]
 
 
 def _uploaded(arrays: Sequence[np.ndarray], xp: Any) -> list[Array]:
@@ -63,16 +77,16 @@ def draw_batch(
 ) -> Batch:
     """Random crops of examples whose first ``sources`` channels are the network's input, on the device of ``xp``."""
     chosen = [examples[index] for index in rng.integers(len(examples), size=settings.batch_size)]
-    slabs, corners = (np.stack(part) for part in zip(*(_crop(e, settings, rng) for e in chosen), strict=True))
+    slabs = _empty_slabs(len(_channels(chosen[0])), settings)
+    corners = np.stack([_crop(example, slab, settings, rng) for example, slab in zip(chosen, slabs, strict=True)])
     if augment:
         stripped = rng.random(len(slabs)) < _STRIPPED_SHARE  # A model of whole heads also learns stripped ones.
         slabs[stripped] *= slabs[stripped, ..., -1:] == BRAIN
-        slabs[..., :sources] = _vary_scanner(slabs[..., :sources], settings.augmentation, rng)
+        _vary_scanner(slabs[..., :sources], settings.augmentation, rng)
     targets, region = slabs[..., sources:-1], slabs[..., -1:]
     inputs = network_input(slabs[..., [*range(sources), -1]], corners, np.stack([e.spacing for e in chosen]))
     weights = (region > OUTSIDE) * np.float32(_HEAD_WEIGHT) + (region == BRAIN) * np.float32(1 - _HEAD_WEIGHT)
-    everything = range(slabs.shape[4] - 1)
-    known = np.array([[image is not None for image in (e.images or everything)[sources:]] for e in chosen])
+    known = np.array([[image is not None for image in _channels(e)[sources:-1]] for e in chosen])
     crops = inputs, as_channels(targets), as_channels(weights * known[:, None, None, None])
     if augment:  # Only left and right are exchanged: contrasts are offset in ways that other turns would hide.
         for part in crops:

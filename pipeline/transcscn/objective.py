@@ -23,6 +23,7 @@ _DOUBT_WEIGHT = 0.002  # Enough to shape the codes, and too little to cost the i
 _MOST_CONFIDENCE = 4.0  # Where nothing is learned, as in the air, the exponential would overflow.
 _POOLED_CELLS = 4
 _SUBSPACE_RANK = 3
+_VECTOR_CHANNELS = 8  # So many fill a processor's vector by themselves.
 _STRUCTURE_FLOOR = 0.004  # SSIM's c₂, for images of mean 1 and peak about 2.
 
 
@@ -56,7 +57,7 @@ def doubt_error(doubt: Array, made: Array, real: Array, weights: Array) -> Term:
 
 @lru_cache(maxsize=4)
 def _window(height: int, width: int, channels: int, xp: Any, precision: np.dtype) -> list[Array]:
-    """Local means of images whose last two axes are merged, so that the channels need not be moved."""
+    """Local means of images whose columns are merged with so many ``channels``, which then need not be moved."""
     down, across = (separable.box(size, SSIM_WINDOW) for size in (height, width))
     assert down is not None and across is not None
     return [xp.asarray(matrix, dtype=precision) for matrix in (down, np.kron(across, np.eye(channels)))]
@@ -64,8 +65,11 @@ def _window(height: int, width: int, channels: int, xp: Any, precision: np.dtype
 
 def _local_means(images: Array) -> Array:
     """Of a stack of batches. It is its own adjoint."""
-    window = _window(*images.shape[2:], array_module(images), images.dtype)
-    return along_axes(images.reshape(*images.shape[:3], -1), window).reshape(images.shape)
+    height, width, channels = images.shape[2:]
+    merged = channels if channels < _VECTOR_CHANNELS else 1
+    window = _window(height, width, merged, array_module(images), images.dtype)
+    lines = images.reshape(-1, height, width * merged, channels // merged)
+    return along_axes(lines, [*window, None]).reshape(images.shape)
 
 
 @elementwise_stack

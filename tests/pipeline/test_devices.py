@@ -127,7 +127,7 @@ def test_a_training_step_keeps_to_its_launches(stand_in):
     counts = training_step(stand_in_cupy.COUNTS, batch_size=2, crop=16)
     assert 100 < counts["launches"] <= 300
     assert counts["waits"] == 0
-    assert counts["uploads"] <= 3
+    assert counts["uploads"] == 1
 
 
 @pytest.mark.parametrize("case", [training, registration, prediction])
