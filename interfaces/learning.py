@@ -22,6 +22,7 @@ from .models import MODEL_FILE, SynthesisModel, under
 from .study import ANY, Task
 
 _TABLE_SAMPLES, _MOST_TABLE_SESSIONS, _MOST_LOOKS = 400_000, 40, 200
+_PAIRS_FOR_FULL_RATE, _LEAST_RATE = 6, 1 / 3
 _COVERED = 0.9
 _UNCALIBRATED = 1.5 * log(10)  # Laplace noise's 90% interval, and half again for errors that no real pair showed.
 
@@ -127,13 +128,23 @@ class Course:
                 roles.setdefault(one.role, []).append(arranged(one.example, one.contrasts, sides[one.role]))
         return Cohort(**roles)
 
-    def _paced(self, pairs: int) -> SynthesisSettings:
-        """Few pairs would be learned by heart, a start saves steps, and each of several sources needs its own."""
-        settings = self.settings
-        share = settings.adaptation_share if self.start else 1
-        share *= len(self.sources) if self.task.sources == ANY else 1
-        steps = min(settings.steps, settings.steps_per_pair * pairs or settings.unpaired_steps)
-        return replace(settings, steps=ceil(share * steps), unpaired_steps=ceil(share * settings.unpaired_steps))
+    @property
+    def _pairs(self) -> int:
+        return sum(one.role == "pairs" and one.split == "training" for one in self.sessions)
+
+    @property
+    def _steps(self) -> int:
+        """Few pairs would be learned by heart."""
+        return min(self.settings.steps, self.settings.steps_per_pair * self._pairs or self.settings.unpaired_steps)
+
+    def _paced(self) -> SynthesisSettings:
+        """A start saves steps, and few pairs must not undo it. Each further source of ``any`` adds half the steps."""
+        settings, share = self.settings, (1 + len(self.sources)) / 2 if self.task.sources == ANY else 1
+        if self.start:
+            share *= settings.adaptation_share
+            gentleness = np.clip(self._pairs / _PAIRS_FOR_FULL_RATE, _LEAST_RATE, 1)
+            settings = replace(settings, learning_rate=settings.learning_rate * float(gentleness))
+        return replace(settings, steps=ceil(share * self._steps), unpaired_steps=ceil(share * settings.unpaired_steps))
 
     def with_better_start(self) -> Self:
         """Without its start, if that loses a short race against a new network on the pairs."""
@@ -149,7 +160,7 @@ class Course:
     def _trained(self, name: str) -> SynthesisModel:
         training, validation, sources = self._cohort("training"), self._cohort("validation"), self.sources
         require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
-        settings, takes_any = self._paced(len(training.pairs)), self.task.sources == ANY
+        settings, takes_any = self._paced(), self.task.sources == ANY
         start = self.start.synthesizer if self.start else None
         if training.sources or training.targets:
             guides = Guides(start, [bundled_model(source).synthesizer for source in sources]) if start else None
@@ -182,8 +193,9 @@ class Course:
         pairs, trials = [one for one in self.sessions if one.role == "pairs"], []
         subjects = sorted({one.subject for one in pairs})
         for subject in subjects if len(subjects) > 1 else ():
-            others = replace(self, sessions=[one for one in self.sessions if one.subject != subject])
-            fold = others._trained(f"without-{subject}")
+            others = [one for one in self.sessions if one.subject != subject]
+            brief = replace(self.settings, steps=ceil(self._steps / len(subjects)))  # Together, as long as the model.
+            fold = replace(self, sessions=others, settings=brief)._trained(f"without-{subject}")
             trials += [_tried(fold, one, self.run.device) for one in _scorable(fold, pairs) if one.subject == subject]
         model = _with_scale(model, [ratios for _, ratios in trials])
         return replace(model, about=model.about | {"cross_validation": [row for rows, _ in trials for row in rows]})

@@ -172,7 +172,7 @@ class SynthesisModel(Model):
 
     @property
     def is_paired(self) -> bool:
-        return self.sessions["pairs"] > 0 or "simulated_sessions" in self.about
+        return self.sessions["pairs"] > 0
 
     @property
     def whole_head(self) -> bool:

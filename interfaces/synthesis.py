@@ -171,6 +171,8 @@ class Synthesize(Step):
                 f"its sources look unlike the model's training scans (foreignness {made.foreignness:.1f}), so expect "
                 "it to be less accurate; its uncertainty is widened, and train --init-from adapts a model"
             )
+        for contrast in (c for c in scans.images if model.is_standardised and not model.about["looks"][c]):
+            warnings.append(f"its accuracy is unverified: the model has seen no real {contrast} scan")
         if not model.is_paired:
             warnings.append("its accuracy is unverified: the model was trained with no paired scans")
         if scans.region.is_slice != model.single_slices:

@@ -15,6 +15,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a finished run go to one process, so that it is made once."""
+    for item in items:
+        shared = [name for name in ("derivatives", "finished_slices") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
     with cpu_threads(1):

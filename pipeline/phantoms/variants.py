@@ -23,7 +23,8 @@ def _add_tumour(stack: Volume, contrasts: Sequence[str], rng: np.random.Generato
     t1w, brain = stack.data[contrasts.index("T1w")], stack.data[-1] == BRAIN
     solid = ((t1w - 0.55) / 0.35).clip(0, 1) * brain
     white = separable.smooth(((t1w - 1.0) / 0.15).clip(0, 1) * brain, 1 / stack.spacing)
-    centre, radius = stack.positions()[:, *rng.choice(np.argwhere(white > 0.9))], rng.uniform(15, 42)
+    centre = stack.positions().reshape(3, -1)[:, rng.choice(np.flatnonzero(white > 0.9))]
+    radius = rng.uniform(15, 42)
 
     def noise(mm: float) -> np.ndarray:
         return separable.resize(smooth_noise(stack.resized(2.0).shape, mm / 2, rng), stack.shape)

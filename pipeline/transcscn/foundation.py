@@ -14,8 +14,10 @@ from .training import Run, Trained, train
 type Taught = tuple[Example, Sequence[str]]
 """A session, and the contrasts that it has."""
 
-SETTINGS = SynthesisSettings(steps=20000, batch_size=16, learning_rate=0.01, pretraining_rounds=0)
-_OWN_SHARE, _OWN_RATE = 0.15, 0.7
+SETTINGS = SynthesisSettings(
+    steps=20000, learning_rate=0.01, structure_weight=0.1, augmentation=1.0, pretraining_rounds=0
+)
+_OWN_SHARE, _OWN_RATE, _OWN_STRUCTURE = 0.15, 0.7, 0.3
 _FROM_ONE_SOURCE = 3  # So much more often than from several, which is easier and rarer.
 
 
@@ -46,5 +48,5 @@ def learn_one_target(
     start = with_target(with_sources(shared, CONTRASTS, sources, settings), CONTRASTS, target, settings)
     examples = mixture(*(_questions(sessions, sources, [target]) for sessions in groups))
     steps, rate = round(_OWN_SHARE * settings.steps), _OWN_RATE * settings.learning_rate
-    settings = replace(settings, steps=steps, learning_rate=rate)
+    settings = replace(settings, steps=steps, learning_rate=rate, structure_weight=_OWN_STRUCTURE)
     return train(examples, [], len(sources), settings, run, target, start), settings

@@ -19,7 +19,7 @@ class SynthesisSettings:
 
     sparsity: float = 0.2
     projector_penalty: float = 0.15
-    structure_weight: float = 0.1
+    structure_weight: float = 0.3
     reconstruction_weight: float = 0.0
     association_weight: float = 0.0
     normalisation_weight: float = 0.0
@@ -28,19 +28,19 @@ class SynthesisSettings:
     subspace_weight: float = 0.0
 
     pretraining_rounds: int = 5
-    steps: int = 4000
+    steps: int = 8000
     epochs: int = 0
     batch_size: int = 16
     crop: int = 32
     learning_rate: float = 0.012
     basis_interval: int = 20
-    augmentation: float = 1.0
+    augmentation: float = 0.4
 
-    steps_per_pair: int = 800
+    steps_per_pair: int = 1000
     adaptation_share: float = 0.5
 
     few_pairs: int = 6
-    unpaired_steps: int = 800
+    unpaired_steps: int = 1600
     matching_rounds: int = 1
     partners: int = 2
 
