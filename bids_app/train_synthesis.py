@@ -1,6 +1,7 @@
 """Training the bundled synthesis models: ``python -m sparsebrain.bids_app.train_synthesis HEADS WORK BIDS...``."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from ..interfaces.files import file_digest, read_json, write_json
 from ..interfaces.images import read
 from ..interfaces.learning import calibrated, described
 from ..interfaces.looks import MeasureLooks
+from ..interfaces.models import SynthesisModel
 from ..interfaces.preprocess import Conform, Coregister, CorrectBias, ExtractBrain, LocateBrain
 from ..interfaces.study import ANY, Session, Task
 from ..interfaces.synthesis import SliceSession
@@ -26,10 +28,10 @@ from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.phantoms.people import LabelledHead
 from ..pipeline.phantoms.sessions import simulated_session
 from ..pipeline.phantoms.variants import variant
-from ..pipeline.transcscn.foundation import SETTINGS, Taught, learn_all_targets, learn_one_target
+from ..pipeline.transcscn.foundation import SETTINGS, Taught, learn_all_targets, learn_one_target, own_settings
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
-from ..pipeline.transcscn.training import Run
+from ..pipeline.transcscn.training import Run, Trained
 from .layout import labels_in, sessions_of
 from .machine import granted_cores
 
@@ -106,13 +108,15 @@ def _variants(work: Path, session: SlicedSession) -> list[Taught]:
     return made
 
 
-def _finish(learn: Any, real: list[SlicedSession], about: dict[str, Any], out: Path, target: str) -> Path:
+def _on_one_core(learn: Callable[[str], Trained], target: str) -> Trained:
     with cpu_threads(1):
-        trained, settings = learn(target)
-        sources = [contrast for contrast in CONTRASTS if contrast != target]
-        model = described(trained, Task(ANY, target), sources, real, settings)
-        model = calibrated(model, [one for one in real if one.split == "validation"], "cpu")
-    return replace(model, about=model.about | about).save(out / model.name)
+        return learn(target)
+
+
+def _model(trained: Trained, target: str, real: list[SlicedSession], settings: SynthesisSettings) -> SynthesisModel:
+    sources = [contrast for contrast in CONTRASTS if contrast != target]
+    model = described(trained, Task(ANY, target), sources, real, own_settings(settings))
+    return calibrated(model, [one for one in real if one.split == "validation"], "cpu")
 
 
 def train_synthesis(
@@ -146,7 +150,10 @@ def train_synthesis(
         with cpu_threads(granted_cores()):
             shared = learn_all_targets([taught, simulated], settings, run)
         learn = partial(learn_one_target, shared, [taught, varied, simulated], settings, run)
-        return list(pool.map(partial(_finish, learn, real, about, out), CONTRASTS))
+        networks = list(pool.map(partial(_on_one_core, learn), CONTRASTS))
+    with cpu_threads(granted_cores()):
+        models = [_model(trained, target, real, settings) for trained, target in zip(networks, CONTRASTS, strict=True)]
+    return [replace(model, about=model.about | about).save(out / model.name) for model in models]
 
 
 def main() -> None:

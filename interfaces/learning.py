@@ -182,7 +182,8 @@ class Course:
             about["inherited_scans"] = sorted({*start.training_scans.values(), *start.inherited_scans})
         if start and start.is_standardised and model.is_standardised:
             general = start.general or start.synthesizer
-            about["general_sources"], arrays = list(general.sources), arrays | under("general", general.weights)
+            about["general"] = {"sources": list(general.sources), "pixel_mm": general.pixel_mm}
+            arrays = arrays | under("general", general.weights)
         return SynthesisModel(about, arrays)
 
     def model(self, cross_validate: bool) -> SynthesisModel:

@@ -3,7 +3,7 @@
 import hashlib
 import zipfile
 from dataclasses import asdict, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -21,7 +21,6 @@ from ..pipeline.novelty import Reference
 from ..pipeline.scdl.cascade import Stage
 from ..pipeline.scdl.coupled import Dictionaries
 from ..pipeline.scdl.settings import PredictionSettings
-from ..pipeline.transcscn.inference import on_own_grid
 from ..pipeline.transcscn.network import Network
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.transcscn.synthesizer import Synthesizer, hedged
@@ -193,15 +192,15 @@ class SynthesisModel(Model):
 
     @property
     def synthesizer(self) -> Synthesizer:
-        return Synthesizer(self.part("network"), self.sources, self.settings("synthesis"))
+        return Synthesizer(self.part("network"), self.sources, self.settings("synthesis"), self.about["pixel_mm"])
 
     @property
     def general(self) -> Synthesizer | None:
         """The network that this one was adapted from, which has seen other scanners."""
-        weights = self.part("general")
-        return (
-            Synthesizer(weights, tuple(self.about["general_sources"]), self.settings("synthesis")) if weights else None
-        )
+        about = self.about.get("general")
+        if not about:
+            return None
+        return Synthesizer(self.part("general"), tuple(about["sources"]), self.settings("synthesis"), about["pixel_mm"])
 
     def foreignness(self, scans: AlignedScans) -> float:
         known = self.about.get("looks", {})
@@ -217,16 +216,17 @@ class SynthesisModel(Model):
 
     def make(self, scans: AlignedScans, device: str = "cpu") -> Synthesis:
         """The target of a session's sources."""
-        distance = self.foreignness(scans)
-        networks = self.synthesizer, self.general
-        apply = partial(hedged, *networks, list(scans.images), distance, device, self.has_uncertainty)
-        made = on_own_grid(scans.normalised(self.is_standardised), scans.region.data, self.about["pixel_mm"], apply)
-        image, uncertainty = made.data[0], None
+        distance, grid = self.foreignness(scans), scans.region
+        stack = grid.holding(
+            np.stack([one.data for one in (*scans.normalised(self.is_standardised), grid)], dtype=np.float32)
+        )
+        made = hedged(self.synthesizer, self.general, stack, list(scans.images), distance, device, self.has_uncertainty)
+        image, uncertainty = made[0], None
         if self.has_uncertainty:
-            reach = made.data[1] * np.float32(self.about["interval_scale"])
+            reach = made[1] * np.float32(self.about["interval_scale"])
             upper, lower = self.in_units(image + reach), self.in_units(abs(image - reach)) * np.sign(image - reach)
-            uncertainty = made.holding((upper - lower) / 2)
-        return Synthesis(made.holding(self.in_units(image)), uncertainty, distance)
+            uncertainty = grid.holding((upper - lower) / 2)
+        return Synthesis(grid.holding(self.in_units(image)), uncertainty, distance)
 
     def cross_validation(self, session: str, task: Task) -> list[dict[str, Any]]:
         """The ``method`` and the scores of a training session, by a model that learned from the other subjects."""

@@ -40,13 +40,17 @@ def learn_all_targets(groups: Sequence[Sequence[Taught]], settings: SynthesisSet
     return train(examples, [], len(CONTRASTS), settings, run, "all").weights
 
 
+def own_settings(settings: SynthesisSettings) -> SynthesisSettings:
+    """Those of `learn_one_target`."""
+    steps, rate = round(_OWN_SHARE * settings.steps), _OWN_RATE * settings.learning_rate
+    return replace(settings, steps=steps, learning_rate=rate, structure_weight=_OWN_STRUCTURE)
+
+
 def learn_one_target(
     shared: Weights, groups: Sequence[Sequence[Taught]], settings: SynthesisSettings, run: Run, target: str
-) -> tuple[Trained, SynthesisSettings]:
-    """From the result of `learn_all_targets`: a network whose sources are the other contrasts, and its settings."""
+) -> Trained:
+    """From the result of `learn_all_targets`: a network whose sources are the other contrasts."""
     sources = [contrast for contrast in CONTRASTS if contrast != target]
     start = with_target(with_sources(shared, CONTRASTS, sources, settings), CONTRASTS, target, settings)
     examples = mixture(*(_questions(sessions, sources, [target]) for sessions in groups))
-    steps, rate = round(_OWN_SHARE * settings.steps), _OWN_RATE * settings.learning_rate
-    settings = replace(settings, steps=steps, learning_rate=rate, structure_weight=_OWN_STRUCTURE)
-    return train(examples, [], len(sources), settings, run, target, start), settings
+    return train(examples, [], len(sources), own_settings(settings), run, target, start)

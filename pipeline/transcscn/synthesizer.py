@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..looks import FOREIGN
 from ..volume import Volume
-from .inference import apply_network
+from .inference import apply_network, on_own_grid
 from .network import Weights
 from .settings import SynthesisSettings
 from .sharing import with_sources
@@ -21,24 +22,29 @@ class Synthesizer:
     weights: Weights
     sources: tuple[str, ...]
     settings: SynthesisSettings
+    pixel_mm: float
 
     def taking(self, contrasts: Sequence[str]) -> Weights:
         """Its weights, for these sources in this order."""
         return with_sources(self.weights, self.sources, contrasts, self.settings)
 
     def apply(self, stack: Volume, contrasts: Sequence[str], device: str, with_errors: bool = False) -> np.ndarray:
-        """As `apply_network`, to a stack of these contrasts."""
-        return apply_network(self.taking(contrasts), stack, self.settings, device, with_errors)
+        """As `apply_network`, to images of these contrasts and their region map, at any resolution."""
+        *images, region = stack.data
+        make = partial(
+            apply_network, self.taking(contrasts), settings=self.settings, device=device, with_errors=with_errors
+        )
+        return on_own_grid([stack.holding(image) for image in images], region, self.pixel_mm, make).data
 
 
 def hedged(
     own: Synthesizer,
     general: Synthesizer | None,
+    stack: Volume,
     contrasts: Sequence[str],
     foreignness: float,
-    device: str,
-    with_errors: bool,
-    stack: Volume,
+    device: str = "cpu",
+    with_errors: bool = True,
 ) -> np.ndarray:
     """What a study's ``own`` network makes of a stack, and its expected errors.
 

@@ -38,7 +38,7 @@ def test_a_replaced_scan_takes_its_results_along_and_no_others(slices):
     slices.put("sub-1_T2w", 99)
     assert "Out of date: sub-1: its T2w scan has changed" in slices.run("group")
     assert "sub-1\tn/a\toutdated" in slices.table()
-    assert [row["task"] for row in load_records(slices.out, "1")[0].scores].count("T1w:T2w") == 3
+    assert "synthetic" in [row.get("method") for row in load_records(slices.out, "1")[0].scores]
     assert not any(line.startswith("sub-1") and "synthetic" in line for line in slices.table().splitlines())
     slices.run("participant", "--register", "T1w")
     assert not list(slices.out.glob("sub-1/anat/*synthFrom*"))

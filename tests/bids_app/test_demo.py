@@ -27,7 +27,7 @@ def test_the_demo_goes_from_an_empty_folder_to_a_report(tmp_path, monkeypatch, c
     out = tmp_path / "derivatives"
     assert capsys.readouterr().out.splitlines()[-1] == str(out / "group.html")
     assert "sub-2" in (out / "group.html").read_text()
-    assert set(pd.read_csv(out / "group_metrics.tsv", sep="\t").job) == {"input", "synthesis", "registration"}
+    assert set(pd.read_csv(out / "group_metrics.tsv", sep="\t").job) == {"input", "check", "synthesis", "registration"}
     assert (out / "sub-2" / "anat" / "sub-2_desc-synthFromT2wPDw_T1w.nii.gz").exists()
 
 

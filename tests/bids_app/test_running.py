@@ -19,6 +19,7 @@ from sparsebrain.bids_app import machine
 from sparsebrain.bids_app.boutiques import descriptor
 from sparsebrain.bids_app.workers import WatchfulPlugin
 from sparsebrain.interfaces.models import Model, load_models
+from sparsebrain.pipeline.looks import STANDARD
 
 NO_NETWORK = """
 import os, sys
@@ -183,6 +184,7 @@ def test_a_job_that_the_scheduler_refuses_gets_one_message(study, derivatives, t
 def test_finished_work_keeps_only_its_prepared_scans(derivatives):
     assert {step.name for step in derivatives.glob("work/*/sparsebrain/sub-06/*")} == {
         "prepare_T2w",
+        "prepare_T2w_looks",
         "prepare_T2w_mask",
     }
     assert not list(derivatives.glob("work/*/sparsebrain/template*/*"))
@@ -209,9 +211,8 @@ def test_only_a_change_makes_a_rerun_work(study, derivatives, tmp_path):
     sparsebrain(*arguments)
     seen.append(content(out / image))
     [model] = load_models(models)
-    Model({k: v for k, v in model.about.items() if k != "hash"} | {"target_mean": 1.0}, model.arrays).save(
-        models / "only"
-    )
+    changed = model.about | {"target_levels": STANDARD["T1w"]}
+    Model({k: v for k, v in changed.items() if k != "hash"}, model.arrays).save(models / "only")
     sparsebrain(*arguments)
     assert len({*seen, content(out / image)}) == 3
 

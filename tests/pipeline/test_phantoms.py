@@ -7,6 +7,8 @@ import pytest
 from support import assert_gradient
 
 from sparsebrain.bids_app import train_anatomy
+from sparsebrain.bids_app.train_synthesis import VALIDATION
+from sparsebrain.interfaces.learning import bundled_model
 from sparsebrain.interfaces.models import AnatomyModel
 from sparsebrain.pipeline.anatomy import learning, stages
 from sparsebrain.pipeline.anatomy.lessons import lessons_from
@@ -14,7 +16,11 @@ from sparsebrain.pipeline.anatomy.structures import INDEX
 from sparsebrain.pipeline.contrasts import CONTRASTS, DARK_TO_BRIGHT
 from sparsebrain.pipeline.phantoms.materials import MATERIAL
 from sparsebrain.pipeline.phantoms.people import LabelledHead
+from sparsebrain.pipeline.phantoms.sessions import simulated_session
 from sparsebrain.pipeline.phantoms.signals import paint
+from sparsebrain.pipeline.phantoms.variants import variant
+from sparsebrain.pipeline.transcscn.foundation import SETTINGS, own_settings
+from sparsebrain.pipeline.transcscn.settings import SynthesisSettings
 from sparsebrain.pipeline.volume import Volume, translation
 
 
@@ -84,3 +90,23 @@ def test_the_bundled_model_is_small_and_is_what_the_command_trains():
     for stage, settings in stages.NETWORKS.items():
         stored = model.about["settings"][stage]
         assert (tuple(stored["filters"]), stored["steps"]) == (settings.filters, settings.steps)
+
+
+def test_a_session_has_every_contrast_at_its_standard_levels_and_a_variant_one_tumour_in_all(head):
+    images, region = simulated_session(head, np.random.default_rng(0))
+    brain = region.data == 2
+    assert [np.median(image.data[brain]) for image in images] == pytest.approx([1.1, 0.95, 1, 1.05], abs=0.25)
+
+    plain = region.holding(np.stack([1.26 * brain, 0.97 * brain, 2 * brain], dtype=np.float32))
+    t1w, flair, inside = variant(plain, ["T1w", "FLAIR"], np.random.default_rng(0)).data
+    tumour = flair > 1.3
+    assert 0.005 < tumour.sum() / np.count_nonzero(inside) < 0.7
+    assert t1w[tumour].mean() < 1.1 < np.median(t1w[(inside > 0) & ~tumour])
+
+
+def test_the_bundled_synthesis_models_are_those_of_todays_recipe():
+    for target in CONTRASTS:
+        model = bundled_model(target)
+        assert model.settings("synthesis") == own_settings(SETTINGS)
+        assert model.settings("synthesis").shape == SynthesisSettings().shape
+        assert not set(model.subjects["training"]) & set(VALIDATION)

@@ -37,10 +37,10 @@ def test_a_network_cut_down_to_some_sources_and_one_target_gives_the_same_image(
     settings = SynthesisSettings((8, 8), strides)
     weights, example = random_network(rng, 3, 2, settings), session(rng)
     whole = apply_network(weights, example.only(0, None, 2).volume(), settings, with_errors=True)
-    cut = Synthesizer(with_target(weights, ["one", "other"], "other", settings), HAS, settings)
+    cut = Synthesizer(with_target(weights, ["one", "other"], "other", settings), HAS, settings, 2)
     found = cut.apply(example.only(2, 0).volume(), ["FLAIR", "T1w"], "cpu", with_errors=True)
     assert found[0].any()
-    np.testing.assert_allclose(found, whole[1::2], atol=1e-4)
+    np.testing.assert_allclose(found, whole[1::2] * (example.volume().data[-1] > 0), atol=1e-4)
 
 
 def test_every_choice_of_the_sources_that_a_session_has_is_shown(rng):
@@ -73,12 +73,12 @@ def test_a_network_learns_where_it_errs_and_is_a_good_start_only_for_its_own_tas
 
 
 def test_a_foreign_scan_gets_wider_errors_and_the_general_networks_say(rng):
-    own, general = (Synthesizer(random_network(rng, 1, 1), ("T1w",), SMALL) for _ in range(2))
+    own, general = (Synthesizer(random_network(rng, 1, 1), ("T1w",), SMALL, 2) for _ in range(2))
     stack = session(rng).only(0).volume()
     alone = [network.apply(stack, ["T1w"], "cpu", with_errors=True) for network in (own, general)]
     for distance in (np.nan, FOREIGN):
-        np.testing.assert_array_equal(hedged(own, general, ["T1w"], distance, "cpu", True, stack), alone[0])
-    image, errors = hedged(own, general, ["T1w"], 3 * FOREIGN, "cpu", True, stack)
+        np.testing.assert_array_equal(hedged(own, general, stack, ["T1w"], distance), alone[0])
+    image, errors = hedged(own, general, stack, ["T1w"], 3 * FOREIGN)
     np.testing.assert_allclose(image, (alone[0][0] + alone[1][0]) / 2, atol=1e-5)
     assert errors.mean() > 1.2 * np.mean(alone, axis=0)[1].mean()
 
@@ -86,8 +86,8 @@ def test_a_foreign_scan_gets_wider_errors_and_the_general_networks_say(rng):
 def test_the_bundled_recipe_teaches_a_target_from_either_source(rng):
     real, simulated = [(session(rng).only(0, 1), HAS[:2])], [(session(rng), HAS)]
     shared = learn_all_targets([real, simulated], SMALL, Run())
-    trained, _ = learn_one_target(shared, [real, simulated], SMALL, Run(), "T2w")
-    network, unseen = Synthesizer(trained.weights, ("T1w", "PDw", "FLAIR"), SMALL), session(rng)
+    trained = learn_one_target(shared, [real, simulated], SMALL, Run(), "T2w")
+    network, unseen = Synthesizer(trained.weights, ("T1w", "PDw", "FLAIR"), SMALL, 2), session(rng)
     truth, region = unseen.only(1).volume().data
     for index in (0, 2):
         [made] = network.apply(unseen.only(index).volume(), [HAS[index]], "cpu")
