@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from launch_cases import lddmm_iteration, training_step
+from launch_cases import lddmm_iteration, training_step, without_graphs
 
 if __name__ == "__main__":
     if sys.argv[1:]:
@@ -22,11 +22,15 @@ if __name__ == "__main__":
 
         sys.modules["cupy"] = stand_in_cupy.cupy
         counts, columns = stand_in_cupy.COUNTS, ("launches", "waits", "uploads")
-    rows = {
-        "LDDMM iteration": lddmm_iteration(counts),
-        "Training step": training_step(counts),
-        "Training step that renews the bases": training_step(counts, basis_interval=2),
-    }
+    with without_graphs():
+        rows = {
+            "LDDMM iteration": lddmm_iteration(counts),
+            "Training step": training_step(counts),
+            "Training step that renews the bases": training_step(counts, basis_interval=3),
+        }
+    if not sys.argv[1:]:
+        rows["LDDMM iteration, with its graph"] = lddmm_iteration(counts)
+        rows["Training step, as a graph"] = training_step(counts)
     print("| | Launches | Waits | Uploads |\n|---|---|---|---|")
     for name, row in rows.items():
         print("|", " | ".join([name, *(str(row[column]) for column in columns)]), "|", flush=True)

@@ -116,6 +116,16 @@ def one_millimetre() -> None:
     beside_peers("oasis")
 
 
+def for_gpu() -> None:
+    """All that `gpu.py registration` needs, in a few megabytes."""
+    template_model("oasis").save(folder := RESULTS / "for-gpu")
+    for session, subject in zip(sessions("oasis", "test"), placed_tests("oasis"), strict=True):
+        labels, image = read(labels_path("oasis", session)), subject.image
+        arrays = {"image": image.data.astype(np.float16), "labels": labels.data.astype(np.uint8)}
+        grids = {"grid": image.affine, "labels_grid": labels.affine, "affine": subject.affine}
+        np.savez_compressed(folder / session, **arrays, **grids)
+
+
 def plot() -> None:
     figure = Figure((13, 3.8), layout="constrained")
     for axes, study in zip(figure.subplots(1, len(STUDIES)), STUDIES, strict=True):
@@ -131,4 +141,4 @@ def plot() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(slices, volumes, one_millimetre, plot)
+    run_parts(slices, volumes, one_millimetre, for_gpu, plot)

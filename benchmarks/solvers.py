@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import spams
 from common import CORES, run_parts, show, stripped_scan, subjects, timed
 from sporco.admm import cbpdn
 from sporco.dictlrn import cbpdndl
@@ -32,11 +32,10 @@ def random_filters(size: int, count: int) -> np.ndarray:
     return unit_norm(np.random.default_rng(0).standard_normal((size, size, 1, count), np.float32))
 
 
-def race(theirs: object, ours: Callable[[int], list[float]], most: int, stride: int = 1) -> dict[str, float]:
+def race(theirs: Any, ours: Callable[[int], list[float]], most: int, stride: int = 1) -> dict[str, float]:
     """SPORCO's last objective is the goal. Each solver is timed until it first comes within 0.1% of it."""
-    stats = theirs.getitstat()  # type: ignore[attr-defined]
-    values = np.array(stats.ObjFun)
-    their_seconds = stats.Time[np.flatnonzero(np.maximum.accumulate(values[::-1])[::-1] <= WITHIN * values[-1])[0]]
+    values, times = np.array([(float(row.ObjFun), row.Time) for row in theirs.itstat]).T
+    their_seconds = times[np.flatnonzero(np.maximum.accumulate(values[::-1])[::-1] <= WITHIN * values[-1])[0]]
     with cpu_threads(CORES):
         reached = np.flatnonzero(np.array(ours(most)) <= WITHIN * values[-1])
         history, seconds = timed(ours, (reached[0] + 1) * stride if len(reached) else most)
@@ -48,7 +47,8 @@ def race(theirs: object, ours: Callable[[int], list[float]], most: int, stride: 
     }
 
 
-def coding() -> None:
+def coding_races(xp: Any, solver: Any) -> pd.DataFrame:
+    """On the device of ``xp``, for which ``solver`` is SPORCO's module."""
     rows = {}
     for size, count, width, sparsity in (
         (256, 32, 8, 0.05),
@@ -58,17 +58,21 @@ def coding() -> None:
     ):
         with cpu_threads(CORES):
             filters = learn_filters(slices(4, 128), random_filters(width, count), sparsity, rounds=20).filters
-        images = slices(5, size)[4:]
+        images, filters = xp.asarray(slices(5, size)[4:]), xp.asarray(filters)
         options = {"MaxMainIter": 200, "RelStopTol": 1e-3, "AuxVarObj": True, "DataType": np.float32}
-        theirs = cbpdn.ConvBPDN(
-            filters[:, :, 0], images[..., 0].transpose(1, 2, 0), sparsity, cbpdn.ConvBPDN.Options(options), dimK=1
-        )
-        theirs.solve()
+        problem = filters[:, :, 0], images[..., 0].transpose(1, 2, 0), sparsity, solver.ConvBPDN.Options(options)
+        for _ in range(2):  # The first run compiles kernels and plans transforms.
+            theirs = solver.ConvBPDN(*problem, dimK=1)
+            theirs.solve()
         solve = partial(sparse_code, images, filters, sparsity, tolerance=0)
         rows[f"{size}², {count} of {width}², λ {sparsity}"] = race(
             theirs, lambda n, f=solve: f(max_iterations=n).objective, 400, 10
         )
-    show("Convolutional sparse coding", pd.DataFrame(rows).T)
+    return pd.DataFrame(rows).T
+
+
+def coding() -> None:
+    show("Convolutional sparse coding", coding_races(np, cbpdn))
 
 
 def sporco_learning(
@@ -103,6 +107,8 @@ def learning() -> None:
 
 
 def patch_lasso() -> None:
+    import spams  # `gpu.py` does without it.
+
     rows, rng = {}, np.random.default_rng(0)
     volume = slices(10, 160).transpose(3, 1, 0, 2).reshape(1, 160, -1, 1)
     for width, count, sparsity in ((15, 1000, 0.03), (15, 256, 0.05), (9, 500, 0.1)):

@@ -18,7 +18,9 @@ from ..interfaces.models import MODEL_FILE, Model
 from ..interfaces.preprocess import Coregister, LocateBrain
 from ..interfaces.study import Context, Part, PreparedScan
 from ..interfaces.template import FEWEST_SUBJECTS
+from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import InputError, require
+from ..pipeline.looks import sample_of
 from ..workflows.preprocess import init_preparation_wf
 from ..workflows.training import init_template_wf, init_train_synthesis_wf
 from ..workflows.wiring import Workflow
@@ -150,6 +152,11 @@ def _ready(use: Use, outcome: Outcome) -> _Ready | None:
     return _Ready(use, scans, [outcome.outputs(Coregister, part) for part in alignments])
 
 
+def _known_looks(usable: list[_Ready], contrast: str) -> list[dict[str, Any]]:
+    paths = sample_of([ready.scans[contrast].looks for ready in usable if contrast in ready.scans])
+    return [looks for path in paths if path and (looks := read_json(Path(path)))]
+
+
 def _slicing(usable: list[_Ready], finest_mm: float) -> dict[str, Any]:
     """The sessions as `init_train_synthesis_wf` takes them, with the resolution and coverage that all will share."""
     pixels = [Header(ready.first.image).spacing[:2].mean() for ready in usable]
@@ -167,6 +174,7 @@ def _slicing(usable: list[_Ready], finest_mm: float) -> dict[str, Any]:
         "split": [ready.use.split for ready in usable],
         "pixel_mm": pixel_mm,
         "whole_head": whole_head,
+        "known_looks": {c: _known_looks(usable, c) for c in CONTRASTS},
     }
 
 

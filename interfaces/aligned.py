@@ -1,6 +1,6 @@
 """A session's scans on one grid, as synthesis takes them: whole, or sliced for training and kept on disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..pipeline.anatomy.regions import BRAIN
-from ..pipeline.looks import Looks, standardised, with_looks
+from ..pipeline.looks import Known, Looks, settled, standardised, with_looks
 from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
 from ..pipeline.volume import Volume
 from .checkpoints import mapped
@@ -32,6 +32,10 @@ class AlignedScans:
     def only(self, *contrasts: str) -> Self:
         return type(self)({c: self.images[c] for c in contrasts}, {c: self.looks[c] for c in contrasts}, self.region)
 
+    def among(self, known: Known) -> Self:
+        """With the `settled` levels in place of its looks, given those of other scans."""
+        return replace(self, looks={c: settled(own, known.get(c, ()), c) for c, own in self.looks.items()})
+
     def normalised(self, by_looks: bool = True) -> list[Volume]:
         """At the standard levels; or, where there are no looks, with a mean of 1 in the brain."""
         return [
@@ -43,22 +47,29 @@ class AlignedScans:
             for contrast, image in self.images.items()
         ]
 
-    def save_slices(self, path: Path, pixel_mm: float) -> dict[str, Any]:
+    def save_slices(self, path: Path, pixel_mm: float, known: Known | None = None) -> dict[str, Any]:
         """Write the stack, and give what a `SlicedSession` needs to know of it."""
-        sliced = slice_stack(self.normalised(), self.region, pixel_mm)
+        levelled = self.among(known or {})
+        sliced = slice_stack(levelled.normalised(), self.region, pixel_mm)
         np.save(path, to_stack(sliced.data))
-        means, looks = [self.mean(contrast) for contrast in self.images], list(self.looks.values())
-        return {"file": str(path), "affine": sliced.affine.tolist(), "means": means, "looks": looks}
+        return {
+            "file": str(path),
+            "affine": sliced.affine.tolist(),
+            "means": [self.mean(contrast) for contrast in self.images],
+            "looks": list(self.looks.values()),
+            "levels": list(levelled.looks.values()),
+        }
 
 
 @dataclass(frozen=True)
 class SlicedSession:
-    """What `SliceSession` gives. ``means`` and ``looks`` have an entry for each of ``contrasts``."""
+    """What `SliceSession` gives. Each of ``contrasts`` has a mean, its looks, and the levels that standardised it."""
 
     file: str
     affine: list[list[float]]
     means: list[float]
     looks: list[Looks]
+    levels: list[Looks]
     contrasts: list[str]
     pixel_mm: float = 1.0
     whole_head: bool = False
@@ -77,6 +88,6 @@ class SlicedSession:
     def scans(self) -> AlignedScans:
         """In their own units again, on the stack's grid."""
         stack, images = self.example.volume(), {}
-        for data, contrast, looks, mean in zip(stack.data, self.contrasts, self.looks, self.means, strict=False):
-            images[contrast] = stack.holding(with_looks(data, looks, contrast) if looks else data * mean)
+        for data, contrast, levels, mean in zip(stack.data, self.contrasts, self.levels, self.means, strict=False):
+            images[contrast] = stack.holding(with_looks(data, levels, contrast) if levels else data * mean)
         return AlignedScans(images, dict(zip(self.contrasts, self.looks, strict=True)), stack.holding(stack.data[-1]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
-from ..pipeline.looks import STANDARD, typical
+from ..pipeline.looks import STANDARD, sample_of, typical
 from ..pipeline.lookup import lookup_table
 from ..pipeline.metrics import image_scores, interval_ratios
 from ..pipeline.transcscn.settings import SynthesisSettings
@@ -21,7 +21,7 @@ from .aligned import SlicedSession
 from .models import MODEL_FILE, SynthesisModel, under
 from .study import ANY, Task
 
-_TABLE_SAMPLES, _MOST_TABLE_SESSIONS, _MOST_LOOKS = 400_000, 40, 200
+_TABLE_SAMPLES, _MOST_TABLE_SESSIONS = 400_000, 40
 _PAIRS_FOR_FULL_RATE, _LEAST_RATE = 6, 1 / 3
 _COVERED = 0.9
 _UNCALIBRATED = 1.5 * log(10)  # Laplace noise's 90% interval, and half again for errors that no real pair showed.
@@ -68,7 +68,7 @@ def described(
     }
     if all(all(one.looks) for one in sessions):
         looks = {c: [one.looks[at] for one, at in giving[c]] for c in CONTRASTS}
-        about["looks"] = {c: looks[c][:: ceil(len(looks[c]) / _MOST_LOOKS) or 1] for c in sources}
+        about["looks"] = {c: sample_of(looks[c]) for c in sources}
         about["target_levels"] = typical(looks[task.target]) if looks[task.target] else STANDARD[task.target]
     tables = under("lookup", _tables(pairs[:_MOST_TABLE_SESSIONS], task.target))
     return SynthesisModel(about, under("network", trained.weights) | {"curve": trained.curve} | tables)
@@ -133,18 +133,25 @@ class Course:
         return sum(one.role == "pairs" and one.split == "training" for one in self.sessions)
 
     @property
+    def _patience(self) -> float:
+        """From a start, a few pairs are learned by heart sooner."""
+        return self.settings.adaptation_share if self.start else 1
+
+    @property
     def _steps(self) -> int:
-        """Few pairs would be learned by heart."""
-        return min(self.settings.steps, self.settings.steps_per_pair * self._pairs or self.settings.unpaired_steps)
+        allowed = self.settings.steps_per_pair * self._pairs or self.settings.unpaired_steps
+        return min(self.settings.steps, ceil(self._patience * allowed))
 
     def _paced(self) -> SynthesisSettings:
-        """A start saves steps, and few pairs must not undo it. Each further source of ``any`` adds half the steps."""
+        """Few pairs must not undo a start. Each further source of ``any`` adds half the steps."""
         settings, share = self.settings, (1 + len(self.sources)) / 2 if self.task.sources == ANY else 1
-        if self.start:
-            share *= settings.adaptation_share
-            gentleness = np.clip(self._pairs / _PAIRS_FOR_FULL_RATE, _LEAST_RATE, 1)
-            settings = replace(settings, learning_rate=settings.learning_rate * float(gentleness))
-        return replace(settings, steps=ceil(share * self._steps), unpaired_steps=ceil(share * settings.unpaired_steps))
+        gentleness = float(np.clip(self._pairs / _PAIRS_FOR_FULL_RATE, _LEAST_RATE, 1)) if self.start else 1
+        return replace(
+            settings,
+            steps=ceil(share * self._steps),
+            unpaired_steps=ceil(share * self._patience * settings.unpaired_steps),
+            learning_rate=gentleness * settings.learning_rate,
+        )
 
     def with_better_start(self) -> Self:
         """Without its start, if that loses a short race against a new network on the pairs."""

@@ -217,9 +217,8 @@ class SynthesisModel(Model):
     def make(self, scans: AlignedScans, device: str = "cpu") -> Synthesis:
         """The target of a session's sources."""
         distance, grid = self.foreignness(scans), scans.region
-        stack = grid.holding(
-            np.stack([one.data for one in (*scans.normalised(self.is_standardised), grid)], dtype=np.float32)
-        )
+        images = scans.among(self.about.get("looks", {})).normalised(self.is_standardised)
+        stack = grid.holding(np.stack([one.data for one in (*images, grid)], dtype=np.float32))
         made = hedged(self.synthesizer, self.general, stack, list(scans.images), distance, device, self.has_uncertainty)
         image, uncertainty = made[0], None
         if self.has_uncertainty:

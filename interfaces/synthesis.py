@@ -66,6 +66,7 @@ class _SliceSessionInputSpec(_AlignedInputSpec):
     role = traits.Enum("pairs", "sources", "targets", usedefault=True, desc="what the scans give; a target comes last")
     split = traits.Enum("training", "validation", usedefault=True)
     session = traits.Str("", usedefault=True, desc="such as sub-01_ses-1, for cross-validation by subject")
+    known_looks = traits.Dict(desc="for each contrast, a list of what MeasureLooks found in the study's scans")
 
 
 class _SliceSessionOutputSpec(StepOutputSpec):
@@ -86,7 +87,8 @@ class SliceSession(Step):
             inputs, named or list(map(str, range(len(inputs.in_files)))), inputs.whole_head, True, bool(named)
         )
         facts = {name: getattr(inputs, name) for name in ("pixel_mm", "whole_head", "role", "split", "session")}
-        return {"stack": scans.save_slices(folder / "stack.npy", inputs.pixel_mm) | facts | {"contrasts": named}}
+        saved = scans.save_slices(folder / "stack.npy", inputs.pixel_mm, inputs.known_looks or {})
+        return {"stack": saved | facts | {"contrasts": named}}
 
 
 class _TrainSynthesisInputSpec(TrainingInputSpec):
@@ -162,10 +164,8 @@ class Synthesize(Step):
         }
         if made.uncertainty:
             outputs["uncertainty_file"] = write(folder / "uncertainty.nii", made.uncertainty, like)
-            width = made.uncertainty.data[scans.brain].mean(dtype=float) / made.image.data[scans.brain].mean(
-                dtype=float
-            )
-            outputs["scores"] = [{"uncertainty": float(100 * width), "foreignness": made.foreignness}]
+            width, level = (one.data[scans.brain].mean(dtype=float) for one in (made.uncertainty, made.image))
+            outputs["scores"] = [{"uncertainty": float(100 * width / level), "foreignness": made.foreignness}]
         if made.foreignness > FOREIGN:
             warnings.append(
                 f"its sources look unlike the model's training scans (foreignness {made.foreignness:.1f}), so expect "

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import importlib
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,6 +53,14 @@ def to_numpy(array: Array) -> np.ndarray:
 def like(values: Any, model: Array) -> Array:
     """``values`` on the device and in the precision of ``model``."""
     return array_module(model).asarray(values, dtype=model.dtype)
+
+
+def uploaded(arrays: Sequence[Any], xp: Any) -> list[Array]:
+    """Host arrays and NumPy numbers of one type, on the device of ``xp``, in one transfer."""
+    if xp is np:
+        return list(arrays)
+    packed, ends = xp.asarray(np.concatenate([array.ravel() for array in arrays])), np.cumsum([a.size for a in arrays])
+    return [packed[end - a.size : end].reshape(a.shape) for a, end in zip(arrays, ends.tolist(), strict=True)]
 
 
 def inner(first: Array, second: Array) -> float:

@@ -6,7 +6,7 @@ another, which is how the tests check its values.
 
 import functools
 import importlib
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,17 +27,24 @@ def _compiled(cupy: Any, source: str, name: str) -> Any:
     return cupy.RawKernel(source, name)
 
 
-def _as_declared(cupy: Any, argument: Any, declaration: str) -> Any:
-    """CuPy hands over raw bytes and addresses, so each argument must be just what the kernel takes it for."""
-    words = declaration.replace("*", " ").split()
-    kind = _TYPES[words[-2]]
-    if "*" not in declaration:
-        return kind(argument)
-    if argument.dtype == kind and argument.flags.c_contiguous:
-        return argument
-    if words[0] != "const":
-        raise TypeError(f"a kernel cannot write {declaration} into a strided array or one of another type")
-    return cupy.ascontiguousarray(argument, kind)
+class _Parameter(NamedTuple):
+    declaration: str
+    kind: type
+    is_pointer: bool
+
+    @classmethod
+    def parse(cls, declaration: str) -> Self:
+        return cls(declaration.strip(), _TYPES[declaration.replace("*", " ").split()[-2]], "*" in declaration)
+
+    def passed(self, argument: Any) -> Any:
+        """CuPy hands over raw bytes and addresses, so each argument must be just what the kernel takes it for."""
+        if not self.is_pointer:
+            return self.kind(argument)
+        if argument.dtype == self.kind and argument.flags.c_contiguous:
+            return argument
+        if not self.declaration.startswith("const"):
+            raise TypeError(f"a kernel cannot write {self.declaration} into a strided array or one of another type")
+        return importlib.import_module("cupy").ascontiguousarray(argument, self.kind)
 
 
 class CudaKernel:
@@ -47,12 +54,11 @@ class CudaKernel:
     """
 
     def __init__(self, name: str, parameters: str, body: str, helpers: str = "") -> None:
-        self.name, self.declarations = name, parameters.split(",")
+        self.name, self._parameters = name, list(map(_Parameter.parse, parameters.split(",")))
         self.source = _FRAME.format(name=name, parameters=parameters, body=body, helpers=helpers)
 
     def __call__(self, threads: int, *arguments: Any) -> None:
-        cupy = importlib.import_module("cupy")
-        passed = [_as_declared(cupy, *pair) for pair in zip(arguments, self.declarations, strict=True)]
+        passed = [parameter.passed(argument) for parameter, argument in zip(self._parameters, arguments, strict=True)]
         if threads:
-            blocks = (threads + _BLOCK - 1) // _BLOCK
-            _compiled(cupy, self.source, self.name)((blocks,), (_BLOCK,), (np.int64(threads), *passed))
+            launch = _compiled(importlib.import_module("cupy"), self.source, self.name)
+            launch(((threads + _BLOCK - 1) // _BLOCK,), (_BLOCK,), (np.int64(threads), *passed))

@@ -5,11 +5,27 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .backend import Array, Scalar, read_numbers, resident
+from .backend import Array, Scalar, array_module, read_numbers, resident
+from .graphs import Replay
 from .primitives.vectors import add_scaled, dot
 
 type Objective = Callable[[Array], tuple[Scalar, Callable[[], Array]]]
 """Gives the value at a point, and a function for the gradient there, which a rejected step never calls."""
+
+
+def _replayed(objective: Objective) -> Objective:
+    """As one CUDA graph. It finds the gradient at once, since few steps are rejected."""
+
+    def both(point: Array) -> tuple[Scalar, Array]:
+        value, differentiate = objective(point)
+        return value, differentiate()
+
+    def evaluate(point: Array) -> tuple[Scalar, Callable[[], Array]]:
+        value, gradient = replay(point)
+        return value, lambda: gradient
+
+    replay = Replay(both)
+    return evaluate
 
 
 def _largest(vector: Array) -> Scalar:
@@ -36,7 +52,7 @@ def lbfgs(objective: Objective, start: Array, iterations: int, first_step: float
 
     The host waits for a GPU once in each iteration, and once more for each step that it tries.
     """
-    point = start
+    point, objective = start, objective if array_module(start) is np else _replayed(objective)
     value, differentiate = objective(point)
     history = read_numbers(value)
     memory: deque[tuple[Array, Array, float]] = deque(maxlen=6)

@@ -1,6 +1,8 @@
 """How a scanner draws a contrast: its tissues' levels, and its texture. And undoing the levels."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from math import ceil
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from .volume import Volume, bounding_box
 
 type Looks = Mapping[str, float]
 """The level of each of `TISSUES` in the scan's units, and its texture. A single slice has none."""
+
+type Known = Mapping[str, Sequence[Looks]]
+"""The looks of a study's scans, by contrast."""
 
 STANDARD = {
     "T1w": {"CSF": 0.3, "GM": 1.0, "WM": 1.26},
@@ -33,6 +38,7 @@ _TEXTURE = ("grain", "crispness", "sharpness", "slant", "thinness")
 _PURE = 0.7
 _MOST_STRETCH = 2.5  # A faint or reversed step between two tissues is not blown up further.
 _FAR = 100.0
+_MOST_KNOWN = 200
 
 
 def measure_looks(image: Volume, tissues: np.ndarray, contrast: str) -> dict[str, float]:
@@ -70,13 +76,34 @@ def _marks(looks: Looks) -> np.ndarray:
     return np.log([*levels, *(looks[name] for name in _TEXTURE)])
 
 
+def _distances(looks: Looks, marks: np.ndarray, contrast: str) -> np.ndarray:
+    return np.linalg.norm((marks - _marks(looks)) / _SPREADS[contrast], axis=1)
+
+
+def sample_of[T](scans: Sequence[T]) -> list[T]:
+    """As many scans as a model keeps the looks of, spread evenly."""
+    return list(scans[:: ceil(len(scans) / _MOST_KNOWN) or 1])
+
+
 def foreignness(looks: Looks, known: Sequence[Looks], contrast: str) -> float:
     """How many deviations a scan's looks are from the nearest of some ``known`` ones, or from their median."""
     marks = np.array([_marks(other) for other in known])
-    gaps = (np.vstack([marks, np.median(marks, axis=0)]) - _marks(looks)) / _SPREADS[contrast]
-    return float(
-        np.linalg.norm(gaps, axis=1).min() / (1 + 1 / len(known)) ** 0.5
-    )  # Few scans mark their scanner less well.
+    nearest = _distances(looks, np.vstack([marks, np.median(marks, axis=0)]), contrast).min()
+    return float(nearest / (1 + 1 / len(known)) ** 0.5)  # Few scans mark their scanner less well.
+
+
+def settled(looks: Looks, known: Sequence[Looks], contrast: str) -> Looks:
+    """The levels by which to standardise a scan: its own, or for FLAIR those of its scanner.
+
+    FLAIR's grey and white matter lie so close that one scan's estimate of their step adds more error than it removes.
+    Its scanner's scans are those of the ``known`` that are not foreign to it.
+    """
+    if contrast != "FLAIR" or not (looks and known):
+        return looks
+    distances = _distances(looks, np.array([_marks(other) for other in known]), contrast)
+    levels = typical([looks, *compress(known, distances <= 2**0.5 * FOREIGN)])
+    unit = (looks["GM"] + looks["WM"]) / (levels["GM"] + levels["WM"])
+    return {name: level * unit for name, level in levels.items()}
 
 
 def _knots(looks: Looks, contrast: str) -> tuple[list[float], list[float]]:

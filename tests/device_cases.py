@@ -19,7 +19,7 @@ from sparsebrain.pipeline.transcscn import (
     train,
     train_unpaired,
 )
-from sparsebrain.pipeline.transcscn.adam import adam_step
+from sparsebrain.pipeline.transcscn.adam import Adam, step_size
 
 TERMS = ("reconstruction", "association", "normalisation", "mmd", "laplacian", "subspace")
 
@@ -60,13 +60,15 @@ def _synthesis(device, size, unpaired=False, **changes):
 def adam(device, size):
     bank, *gradients = _arrays(device, *[(3, 3, 16 * size, 16 * size)] * 9)
     state = {"bank": 0 * bank}
+    optimiser = Adam(state, 3)
     for step, gradient in enumerate(gradients, 1):
-        adam_step(state, {"bank": gradient}, 0.1, step, 3)
+        optimiser.move({"bank": gradient}, step_size(0.1, step))
+        optimiser.finish(step)
     return to_numpy(state["bank"])
 
 
 def training(device, size):
-    return _synthesis(device, size)
+    return _synthesis(device, size, basis_interval=3)
 
 
 def regularised_training(device, size):

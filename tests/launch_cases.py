@@ -1,6 +1,7 @@
 """What one more iteration of each long loop asks of a GPU. ``counts`` is a `Counter` that the device keeps."""
 
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from unittest.mock import patch
@@ -10,12 +11,20 @@ from support import phantom
 
 from sparsebrain.pipeline import lbfgs
 from sparsebrain.pipeline.backend import device_module, read_numbers
+from sparsebrain.pipeline.graphs import Replay
 from sparsebrain.pipeline.lddmm import RegistrationSettings, Space, Subject
 from sparsebrain.pipeline.lddmm.registration import Match
 from sparsebrain.pipeline.transcscn import BRAIN, Run, SynthesisSettings, example_of, train
 from sparsebrain.pipeline.volume import translation
 
 _FULL_MEMORY = 7  # From this iteration on, L-BFGS holds all its pairs.
+
+
+@contextmanager
+def without_graphs():
+    """Every kernel is launched by itself."""
+    with patch.object(Replay, "_record"):
+        yield
 
 
 def _of_last_iteration(counts, run, iterations):
@@ -51,4 +60,4 @@ def training_step(counts, **changes):
     def run(steps):
         train(examples, [], 1, replace(settings, steps=steps), Run(device="cuda"))
 
-    return _of_last_iteration(counts, run, 2)
+    return _of_last_iteration(counts, run, 3)

@@ -47,9 +47,10 @@ def init_train_synthesis_wf(
 ) -> Workflow:
     """Slice each session, and train on the slices. ``contrasts`` are those of the task that any session has.
 
-    Inputs, as `SliceSession` takes them: ``pixel_mm`` and ``whole_head``, and lists with an entry for each session,
-    ``in_files``, ``coverage_files``, ``region_file``, ``contrasts``, ``looks_files``, ``session``, ``label``,
-    ``role`` and ``split``. As `TrainSynthesis` takes them: ``start_file``, ``try_afresh`` and ``cross_validate``.
+    Inputs, as `SliceSession` takes them: ``pixel_mm``, ``whole_head`` and ``known_looks``; and lists with an entry for
+    each session, ``in_files``, ``coverage_files``, ``region_file``, ``contrasts``, ``looks_files``, ``session``,
+    ``label``, ``role`` and ``split``. As `TrainSynthesis` takes them: ``start_file``, ``try_afresh`` and
+    ``cross_validate``.
     """
     workflow = Workflow(name)
     each = (
@@ -63,7 +64,7 @@ def init_train_synthesis_wf(
         "role",
         "split",
     )
-    fields = (*each, "pixel_mm", "whole_head")
+    fields = (*each, "pixel_mm", "whole_head", "known_looks")
     given = _inputnode(workflow, contrasts, *fields, "start_file", "try_afresh", "cross_validate")
     sessions = {field: getattr(given, field) for field in fields}
     stacks = workflow.step(SliceSession, "slice", Needs(each=each), **sessions).stack

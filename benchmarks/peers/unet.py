@@ -1,4 +1,4 @@
-"""A 2D U-Net of 16 to 128 channels in PyTorch: ``unet.py DATA.npz SECONDS CORES OUT.npz``.
+"""A 2D U-Net of 16 to 128 channels in PyTorch: ``unet.py DATA.npz SECONDS CORES OUT.npz [DEVICE]``.
 
 It sees three slices, as sparsebrain does, and trains for the given time with a cosine schedule.
 DATA holds ``sources`` and ``targets``; its unnamed arrays are the volumes to translate.
@@ -46,16 +46,17 @@ def tensor(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.array(array)).contiguous(memory_format=torch.channels_last)
 
 
-def main(data_path: str, seconds: str, cores: str, out_path: str) -> None:
+def main(data_path: str, seconds: str, cores: str, out_path: str, device: str = "cpu") -> None:
     torch.manual_seed(0)
     torch.set_num_threads(int(cores))
     data = dict(np.load(data_path))
     rng = np.random.default_rng(0)
-    net = UNet().to(memory_format=torch.channels_last)
+    net = UNet().to(device, memory_format=torch.channels_last)
     sources = [slabs(v) for v in data["sources"]]
     targets = data["targets"]
     centres = np.argwhere(data["sources"] > 0)
     optimiser = torch.optim.Adam(net.parameters())
+    net(tensor(np.zeros((BATCH, 3, CROP, CROP), np.float32)).to(device)).sum().backward()  # Loads the libraries.
     start = time.perf_counter()
     while (done := (time.perf_counter() - start) / float(seconds)) < 1:
         optimiser.param_groups[0]["lr"] = 1e-3 * (1 + math.cos(math.pi * done))
@@ -67,9 +68,9 @@ def main(data_path: str, seconds: str, cores: str, out_path: str) -> None:
             )
             inputs.append(sources[subject][z, :, x, y])
             wanted.append(targets[subject, x, y, z])
-        truth = torch.from_numpy(np.stack(wanted))
+        truth = torch.from_numpy(np.stack(wanted)).to(device)
         optimiser.zero_grad()
-        ((net(tensor(np.stack(inputs))) - truth) ** 2)[truth > 0].mean().backward()
+        ((net(tensor(np.stack(inputs)).to(device)) - truth) ** 2)[truth > 0].mean().backward()
         optimiser.step()
     net.eval()
     made = []
@@ -77,7 +78,7 @@ def main(data_path: str, seconds: str, cores: str, out_path: str) -> None:
         height, width, _ = volume.shape
         padded = np.pad(volume, [(0, -height % 8), (0, -width % 8), (0, 0)])
         with torch.no_grad():
-            slices = torch.cat([net(part) for part in tensor(slabs(padded)).split(4)]).numpy()
+            slices = torch.cat([net(part.to(device)).cpu() for part in tensor(slabs(padded)).split(4)]).numpy()
         made.append(slices.transpose(1, 2, 0)[:height, :width])
     np.savez(out_path, *made)
 

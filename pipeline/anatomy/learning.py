@@ -9,10 +9,10 @@ import numpy as np
 from ..contrasts import CONTRASTS
 from ..phantoms.materials import NO_STRUCTURE
 from ..store import Progress, silent
-from ..transcscn.autodiff import scalar
+from ..transcscn.autodiff import Node, scalar
+from ..transcscn.descent import Descent
 from ..transcscn.network import Network, Weights, initial_weights
 from ..transcscn.settings import SynthesisSettings
-from ..transcscn.training import descend
 from . import stages
 from .lessons import Lesson
 from .views import VIEWS, Scene, across, rectangle, softmax
@@ -114,12 +114,13 @@ def learn(
     """The weights of the network ``stage``."""
     rng = np.random.default_rng(seed)
     state = initial_weights(draw_crops(lessons, settings, rng).inputs.shape[3], stages.OUTPUTS[stage], settings, rng)
-    losses = []
+
+    def objective(network: Network, crops: Crops) -> Node:
+        return scalar(partial(loss, stage, crops), network.translate(crops.inputs))
+
+    descent, losses = Descent(state, objective, settings, settings.steps), []
     for step in range(1, settings.steps + 1):
-        crops, network = draw_crops(lessons, settings, rng), Network(state, settings.strides, training=True)
-        total = scalar(partial(loss, stage, crops), network.translate(crops.inputs))
-        descend(network, total, settings, step, settings.steps)
-        losses.append(total.value)
+        losses.append(descent.step(step, [draw_crops(lessons, settings, rng)]))
         if step % max(settings.steps // _REPORTS, 1) == 0:
             progress(f"{stage}: step {step} of {settings.steps}, loss {np.mean(losses):.4f}")
             losses = []

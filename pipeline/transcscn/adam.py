@@ -38,7 +38,7 @@ def _start(state: Weights, layout: Packing, gradient: Array) -> None:
 
 
 def _renew_bases(state: Weights, layout: Packing) -> None:
-    """Turn the bases to the covariances' eigenvectors, and carry the moments over. The host finds the eigenvectors."""
+    """Turn the bases to the covariances' eigenvectors, and carry the moments over. It works in place."""
     known = to_numpy(pack(state["adam/covariances"], state["adam/bases"][0])).reshape(2, -1)
     renewed = np.zeros((4, layout.matrix_entries), known.dtype)
     for covariance, basis, *new in zip(*map(layout.matrices, (*known, *renewed)), strict=True):
@@ -47,9 +47,9 @@ def _renew_bases(state: Weights, layout: Packing) -> None:
         for target, matrix in zip(new, (vectors, np.diag(variances), turned, turned.T), strict=True):
             target[...] = matrix
     placed = like(renewed, state["adam/first"])
-    turns, state["adam/covariances"], state["adam/bases"] = placed[0], placed[1], placed[2:]
-    state["adam/first"] = turn(state["adam/first"], turns, layout.table)[-1]
-    state["adam/second"] = turn(state["adam/second"], turns * turns, layout.table)[-1]
+    turns, state["adam/covariances"][...], state["adam/bases"][...] = placed[0], placed[1], placed[2:]
+    state["adam/first"][...] = turn(state["adam/first"], turns, layout.table)[-1]
+    state["adam/second"][...] = turn(state["adam/second"], turns * turns, layout.table)[-1]
 
 
 @elementwise
@@ -62,29 +62,39 @@ def _moments(
     return mean, square, mean / (np.sqrt(square) + floor)
 
 
-def adam_step(state: Weights, gradients: Weights, rate: float, step: int, basis_interval: int) -> None:
-    """Replace ``state[name]`` for each gradient. The bases are renewed every ``basis_interval`` steps; 0 is never.
+def step_size(rate: float, step: int) -> np.float32:
+    """The multiple of its direction by which a weight moves, which makes up for the moments' start at zero."""
+    return np.float32(-rate * ((1 - _SECOND_MEMORY**step) ** 0.5 / (1 - _FIRST_MEMORY**step)))
 
-    Every step on one ``state`` must have gradients of the same names.
-    """
-    rate *= (1 - _SECOND_MEMORY**step) ** 0.5 / (1 - _FIRST_MEMORY**step)
-    names = _largest_first(state, gradients)
-    gradient = pack(*(gradients[name] for name in names))
-    layout = packing(tuple(state[name].shape for name in names), array_module(gradient))
-    if "adam/first" not in state:
-        _start(state, layout, gradient)
-    columns, rows = state["adam/bases"]
-    stages = turn(gradient, columns, layout.table)
-    state["adam/first"], state["adam/second"], direction = _moments(
-        stages[-1], state["adam/first"], state["adam/second"], 1 - _FIRST_MEMORY, 1 - _SECOND_MEMORY, _FLOOR
-    )
-    weights = add_scaled(pack(*(state[name] for name in names)), turn(direction, rows, layout.table)[-1], -rate)
-    state.update(zip(names, layout.arrays(weights), strict=True))
-    if basis_interval:
-        products = grams(stages, layout.table, layout.matrix_entries)
-        state["adam/covariances"] = add_scaled(products, state["adam/covariances"], _SECOND_MEMORY)
-        if step % basis_interval == 0:
-            _renew_bases(state, layout)
+
+class Adam:
+    """Optimises the weights in ``state``. The bases are renewed every ``basis_interval`` steps; 0 is never."""
+
+    def __init__(self, state: Weights, basis_interval: int) -> None:
+        self.state, self.basis_interval = state, basis_interval
+
+    def move(self, gradients: Weights, size: Scalar) -> None:
+        """Replace ``state[name]`` for each gradient, without the host's help. Every step must have the same names."""
+        state, names = self.state, _largest_first(self.state, gradients)
+        gradient = pack(*(gradients[name] for name in names))
+        layout = self._layout = packing(tuple(state[name].shape for name in names), array_module(gradient))
+        if "adam/first" not in state:
+            _start(state, layout, gradient)
+        columns, rows = state["adam/bases"]
+        stages = turn(gradient, columns, layout.table)
+        state["adam/first"], state["adam/second"], direction = _moments(
+            stages[-1], state["adam/first"], state["adam/second"], 1 - _FIRST_MEMORY, 1 - _SECOND_MEMORY, _FLOOR
+        )
+        weights = add_scaled(pack(*(state[name] for name in names)), turn(direction, rows, layout.table)[-1], size)
+        state.update(zip(names, layout.arrays(weights), strict=True))
+        if self.basis_interval:
+            products = grams(stages, layout.table, layout.matrix_entries)
+            state["adam/covariances"] = add_scaled(products, state["adam/covariances"], _SECOND_MEMORY)
+
+    def finish(self, step: int) -> None:
+        """After `move`: renew the bases, if they are due."""
+        if self.basis_interval and step % self.basis_interval == 0:
+            _renew_bases(self.state, self._layout)
 
 
 def normalise_filters(state: Weights, names: list[str]) -> None:

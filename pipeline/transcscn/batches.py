@@ -1,13 +1,11 @@
 """Random crops of examples, as other scanners might have shown them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ..anatomy.regions import BRAIN, OUTSIDE
-from ..backend import Array
 from .settings import SynthesisSettings
 from .slicing import Example, as_channels, neighbours, network_input
 
@@ -15,13 +13,12 @@ _HEAD_WEIGHT = 0.15
 _STRIPPED_SHARE = 0.2
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Crops (count, x, y, channels). ``weights`` says how much each target pixel counts."""
 
-    sources: Array
-    targets: Array
-    weights: Array
+    sources: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
 
 
 def _channels(example: Example) -> Sequence[int | None]:
@@ -59,23 +56,14 @@ def _vary_scanner(sources: np.ndarray, strength: float, rng: np.random.Generator
         images[...] = np.exp(logs * np.exp(0.1 * gamma[..., contrast])) * field[..., contrast]
 
 
-def _uploaded(arrays: Sequence[np.ndarray], xp: Any) -> list[Array]:
-    """In one transfer."""
-    if xp is np:
-        return list(arrays)
-    packed, ends = xp.asarray(np.concatenate([array.ravel() for array in arrays])), np.cumsum([a.size for a in arrays])
-    return [packed[end - a.size : end].reshape(a.shape) for a, end in zip(arrays, ends.tolist(), strict=True)]
-
-
 def draw_batch(
     examples: Sequence[Example],
     sources: int,
     settings: SynthesisSettings,
     rng: np.random.Generator,
     augment: bool = True,
-    xp: Any = np,
 ) -> Batch:
-    """Random crops of examples whose first ``sources`` channels are the network's input, on the device of ``xp``."""
+    """Random crops of examples whose first ``sources`` channels are the network's input."""
     chosen = [examples[index] for index in rng.integers(len(examples), size=settings.batch_size)]
     slabs = _empty_slabs(len(_channels(chosen[0])), settings)
     corners = np.stack([_crop(example, slab, settings, rng) for example, slab in zip(chosen, slabs, strict=True)])
@@ -91,4 +79,4 @@ def draw_batch(
     if augment:  # Only left and right are exchanged: contrasts are offset in ways that other turns would hide.
         for part in crops:
             part[::2] = part[::2, ::-1]
-    return Batch(*_uploaded(crops, xp))
+    return Batch(*crops)

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import ceil, cos, isfinite, pi
+from functools import partial
+from math import ceil, isfinite
 
 import numpy as np
 
-from ..backend import Array, device_module, to_numpy
+from ..backend import Array, device_module, to_numpy, uploaded
 from ..csc.learning import learn_filters, ridge, unit_norm
 from ..errors import require
 from ..store import Progress, Store, silent
-from .adam import adam_step, normalise_filters
-from .autodiff import Node, backward, split_phases
-from .batches import draw_batch
+from .autodiff import Node, split_phases
+from .batches import Batch, draw_batch
+from .descent import Descent
 from .network import DOUBT, Network, Weights, initial_weights
 from .objective import image_error, loss
 from .settings import SynthesisSettings
@@ -81,15 +82,6 @@ def pretrain(network: Network, sources: Array, targets: Array, settings: Synthes
         network.weights[f"decoder.{layer}.projector"][0, 0] = unit_norm(projector)
 
 
-def descend(network: Network, total: Node, settings: SynthesisSettings, step: int, steps: int) -> None:
-    """One step down the gradient of ``total``, at a rate that warms up and then falls as a cosine."""
-    backward(total)
-    schedule = min(step / (0.03 * steps), 1) * (0.505 + 0.495 * cos(pi * step / steps))
-    gradients, state = network.gradients(), network.weights
-    adam_step(state, gradients, settings.learning_rate * schedule, step, settings.basis_interval)
-    normalise_filters(state, [name for name in gradients if name.endswith(".filters")])
-
-
 class _Trainer:
     """Training's whole state is ``state``, so a run that resumes from it ends exactly as one never stopped."""
 
@@ -98,13 +90,11 @@ class _Trainer:
         self.xp = device_module(run.device)
         self.state: Weights = {}
 
-    def batch(self, examples: Sequence[Example], *key: int, augment: bool = True) -> list[Array]:
-        rng = np.random.default_rng([self.run.seed, *key])
-        batch = draw_batch(examples, self.sources, self.settings, rng, augment, self.xp)
-        return [batch.sources, batch.targets, batch.weights]
+    def batch(self, examples: Sequence[Example], *key: int, augment: bool = True) -> Batch:
+        return draw_batch(examples, self.sources, self.settings, np.random.default_rng([self.run.seed, *key]), augment)
 
     def start(self, examples: Sequence[Example], known: Weights | None) -> None:
-        sources, targets, _ = self.batch(examples, 0, 0)
+        sources, targets, _ = uploaded(self.batch(examples, 0, 0), self.xp)
         rng = np.random.default_rng(self.run.seed)
         weights = initial_weights(sources.shape[3], targets.shape[3], self.settings, rng)
         weights[DOUBT] = np.zeros_like(weights["target.0.filters"][:1, :1])
@@ -112,19 +102,14 @@ class _Trainer:
         if self.settings.pretraining_rounds and not known:
             pretrain(Network(self.state, self.settings.strides, training=True), sources, targets, self.settings)
 
-    def step(self, examples: Sequence[Example], step: int, steps: int) -> Array:
-        """The step's loss. It stays on the device, since reading it would make the host wait."""
-        network = Network(self.state, self.settings.strides, training=True)
-        sources, targets, weights = self.batch(examples, 0, step)
-        total = loss(network, sources, targets, weights, self.settings)
-        descend(network, total, self.settings, step, steps)
-        return total.value
+    def descent(self, steps: int) -> Descent:
+        return Descent(self.state, partial(loss, settings=self.settings), self.settings, steps)
 
     def validate(self, examples: Sequence[Example], by_own_statistics: bool = False) -> float:
         """The mean squared error on crops that are the same each time. Running statistics lag in the first steps."""
         network, errors = Network(dict(self.state), self.settings.strides, training=by_own_statistics), []
         for index in range(ceil(_VALIDATION_CROPS / self.settings.batch_size)):
-            sources, targets, weights = self.batch(examples, 1, index, augment=False)
+            sources, targets, weights = uploaded(self.batch(examples, 1, index, augment=False), self.xp)
             errors.append(float(image_error(network.synthesize(sources), targets, weights)[0]))
         return float(np.mean(errors))
 
@@ -142,8 +127,9 @@ def is_better_start(
     for known in (start, None):
         trainer = _Trainer(sources, settings, run)
         trainer.start(examples, known)
+        descent = trainer.descent(_TRIAL_STEPS)
         for step in range(1, _TRIAL_STEPS + 1):
-            trainer.step(examples, step, _TRIAL_STEPS)
+            descent.step(step, trainer.batch(examples, 0, step))
         errors.append(trainer.validate(validation, by_own_statistics=True))
     return errors[0] <= errors[1]
 
@@ -200,10 +186,11 @@ def train(
     else:
         trainer.start(examples, start)
 
-    every = max(ceil(steps / _CHECKPOINTS), 100)
+    descent, every = trainer.descent(steps), max(ceil(steps / _CHECKPOINTS), 100)
     for done in range(int(curve[-1][0]) if curve else 0, steps, every):
         end = min(done + every, steps)
-        mean_loss = float(sum(trainer.step(examples, step, steps) for step in range(done + 1, end + 1))) / (end - done)
+        losses = (descent.step(step, trainer.batch(examples, 0, step)) for step in range(done + 1, end + 1))
+        mean_loss = float(sum(losses)) / (end - done)
         require(isfinite(mean_loss), f"training diverged before step {end}; lower synthesis.learning_rate")
         error = trainer.validate(validation) if validation else np.nan
         state = {key: to_numpy(array) for key, array in trainer.state.items()}

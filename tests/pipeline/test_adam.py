@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from sparsebrain.pipeline.transcscn.adam import adam_step
+from sparsebrain.pipeline.transcscn.adam import Adam, step_size
+
+
+def adam_step(state, gradients, rate, step, basis_interval):
+    adam = Adam(state, basis_interval)
+    adam.move(gradients, step_size(rate, step))
+    adam.finish(step)
 
 
 def test_with_no_bases_it_is_adam(rng):

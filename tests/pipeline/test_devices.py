@@ -12,7 +12,7 @@ import stand_in_cupy
 from device_cases import CASES, disagreement, prediction, registration, training
 from host_cuda import HostKernel, compile_for_gpu
 from kernel_cases import PRIMITIVES, results_of
-from launch_cases import lddmm_iteration, training_step
+from launch_cases import lddmm_iteration, training_step, without_graphs
 
 from sparsebrain.pipeline.backend import cpu_threads, device_module, one_launch, to_numpy
 from sparsebrain.pipeline.cuda import CudaKernel
@@ -116,15 +116,26 @@ def test_a_gpu_run_repeats(case, cuda):
     np.testing.assert_array_equal(case("cuda", 1), case("cuda", 1))
 
 
+@pytest.mark.parametrize("case", [training, registration])
+def test_a_graph_gives_what_its_launches_give_one_by_one(case, cuda):
+    with without_graphs():
+        expected = case("cuda", 1)
+    np.testing.assert_allclose(case("cuda", 1), expected, atol=1e-4)
+
+
 def test_an_lddmm_iteration_keeps_to_its_launches(stand_in):
-    counts = lddmm_iteration(stand_in_cupy.COUNTS)
+    assert lddmm_iteration(stand_in_cupy.COUNTS)["launches"] < 100
+    with without_graphs():
+        counts = lddmm_iteration(stand_in_cupy.COUNTS)
     assert 100 < counts["launches"] <= 400
     assert counts["waits"] <= 3
     assert counts["uploads"] == 0
 
 
 def test_a_training_step_keeps_to_its_launches(stand_in):
-    counts = training_step(stand_in_cupy.COUNTS, batch_size=2, crop=16)
+    assert training_step(stand_in_cupy.COUNTS, batch_size=2, crop=16)["launches"] < 10
+    with without_graphs():
+        counts = training_step(stand_in_cupy.COUNTS, batch_size=2, crop=16)
     assert 100 < counts["launches"] <= 300
     assert counts["waits"] == 0
     assert counts["uploads"] == 1

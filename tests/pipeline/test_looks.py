@@ -6,7 +6,16 @@ from scipy.ndimage import gaussian_filter
 from support import phantom
 
 from sparsebrain.pipeline.contrasts import CONTRASTS
-from sparsebrain.pipeline.looks import FOREIGN, STANDARD, foreignness, measure_looks, standardised, typical, with_looks
+from sparsebrain.pipeline.looks import (
+    FOREIGN,
+    STANDARD,
+    foreignness,
+    measure_looks,
+    settled,
+    standardised,
+    typical,
+    with_looks,
+)
 
 levels = st.fixed_dictionaries({name: st.floats(1e-3, 1e4) for name in ("GM", "WM", "CSF")})
 
@@ -43,6 +52,15 @@ def test_another_scanner_is_foreign_and_another_person_is_not():
     assert foreignness(scanned(9), known, "T1w") < FOREIGN
     assert foreignness(scanned(9, fluid=150), known, "T1w") > FOREIGN
     assert foreignness(scanned(9, noise=150), known, "T1w") > FOREIGN
+
+
+def test_a_flair_scan_takes_the_levels_of_its_own_scanner_in_its_own_unit():
+    texture = scanned(0)
+    known = [texture | {"GM": 110, "WM": 90, "CSF": 20}] * 3 + [texture | {"GM": 90, "WM": 110, "CSF": 80}] * 9
+    own = texture | {"GM": 1070, "WM": 930, "CSF": 220}
+    assert settled(own, known, "FLAIR") == pytest.approx({"GM": 1100, "WM": 900, "CSF": 200})
+    assert settled(own, known[3:], "FLAIR") == pytest.approx({"GM": 1070, "WM": 930, "CSF": 220})
+    assert settled(own, known, "T2w") == own
 
 
 def test_typical_levels_do_not_depend_on_each_scans_unit():
