@@ -117,8 +117,10 @@ def one_millimetre() -> None:
 
 
 def for_gpu() -> None:
-    """All that `gpu.py registration` needs, in a few megabytes."""
-    template_model("oasis").save(folder := RESULTS / "for-gpu")
+    """All that `gpu.py registration` needs, in 35 MB."""
+    model, folder = template_model("oasis"), RESULTS / "for-gpu"
+    arrays = {name: array for name, array in model.arrays.items() if name != "tissues"}
+    type(model)({key: value for key, value in model.about.items() if key != "hash"}, arrays).save(folder)
     for session, subject in zip(sessions("oasis", "test"), placed_tests("oasis"), strict=True):
         labels, image = read(labels_path("oasis", session)), subject.image
         arrays = {"image": image.data.astype(np.float16), "labels": labels.data.astype(np.uint8)}

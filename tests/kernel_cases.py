@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from sparsebrain.pipeline.backend import array_module
-from sparsebrain.pipeline.primitives import convolution, interpolation, packed, scatter, thresholds, vectors
+from sparsebrain.pipeline.primitives import convolution, interpolation, packed, products, scatter, thresholds, vectors
 
 BANKS = (3, 3, 5, 19), (7,), (1, 1, 33, 4), (2, 6)
 
@@ -19,6 +19,11 @@ def _interpolations(fields, points, values):
     points = 3 * points + 1  # Many lie past the edges.
     adjoints = interpolation.slope(fields, points, values), interpolation.splat(values, points, fields.shape[1:])
     return interpolation.sample(fields, points), *adjoints
+
+
+def _products(wide, tall, stack):
+    pairs = (wide, tall), (tall.T, wide.T), (wide[:, :6], stack), (tall[:6].T, stack), (wide[:1], tall[:, :1])
+    return [products.matmul(*pair) for pair in pairs]
 
 
 def _scattered(values):
@@ -40,13 +45,13 @@ def _reflected(state, step):
 def _packed(matrices, *banks):
     layout, flat = packed.packing(BANKS, array_module(matrices)), packed.pack(*banks)
     stages = packed.turn(flat, matrices[: layout.matrix_entries] / 3, layout.table)
-    products = packed.grams(stages, layout.table, layout.matrix_entries)
-    return flat, stages, products, packed.unit_columns(flat, layout.table)
+    grams = packed.grams(stages, layout.table, layout.matrix_entries)
+    return flat, stages, grams, packed.unit_columns(flat, layout.table)
 
 
 def _vectors(first, second):
-    products = vectors.times(first, second[0]), vectors.dot(first, second)
-    return *products, vectors.add_scaled(first, second, 0.3), packed.pack(*first.reshape(70, -1))
+    results = vectors.times(first, second[0]), vectors.dot(first, second)
+    return *results, vectors.add_scaled(first, second, 0.3), packed.pack(*first.reshape(70, -1))
 
 
 PRIMITIVES = {
@@ -55,6 +60,7 @@ PRIMITIVES = {
     "pointwise convolution": (_convolutions, (19, 11, 4, 3), (19, 11, 4, 5), (1, 1, 3, 5)),
     "interpolation": (_interpolations, (3, 4, 2, 5), (3, 300), (3, 300)),
     "interpolation in a slice": (_interpolations, (2, 5, 4, 1), (3, 40), (2, 40)),
+    "products": (_products, (7, 500), (500, 9), (3, 6, 5)),
     "scatter": (_scattered, (2, 300)),
     "thresholds": (_thresholds, (600, 7), (600, 7), (4, 7)),
     "reflection": (_reflected, (5, 60), (5, 60)),

@@ -24,6 +24,8 @@ def _refuse_in_a_graph(what):
 
 def _run(function, args, kwargs):
     """A graph gets to do the same again: on the same memory and host numbers, into the same results."""
+    if getattr(function, "__self__", function) is np.matmul or function in (np.stack, np.concatenate, np.pad):
+        _refuse_in_a_graph("cuBLAS, or a list of addresses,")
     result = function(*args, **kwargs)
 
     def again():

@@ -137,7 +137,7 @@ def _patches(images: Array, size: tuple[int, ...], origin: Pair, wrap: bool) -> 
 
 @with_cpu_form(_correlate_cpu)
 def _correlate(images: Array, filters: Array, origin: Pair, wrap: bool) -> Array:
-    maps = _patches(images, filters.shape, origin, wrap) @ filters.reshape(-1, filters.shape[3])
+    maps = matmul(_patches(images, filters.shape, origin, wrap), filters.reshape(-1, filters.shape[3]))
     return maps.reshape(*images.shape[:3], -1)
 
 
@@ -235,7 +235,7 @@ def _filter_gradient_fused(images: Array, maps: Array, size: Pair, origin: Pair)
 @with_cpu_form(lambda images, maps, size: _filter_gradient_fused(images, maps, size, anchor(size)))
 def filter_gradient(images: Array, maps: Array, size: Pair) -> Array:
     """The gradient of ⟨correlate(images, filters), maps⟩ with respect to filters of ``size``."""
-    gradient = _patches(images, size, anchor(size), False).T @ maps.reshape(-1, maps.shape[3])
+    gradient = matmul(_patches(images, size, anchor(size), False).T, maps.reshape(-1, maps.shape[3]))
     return gradient.reshape(*size, images.shape[3], -1)
 
 

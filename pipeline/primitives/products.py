@@ -1,16 +1,18 @@
 """Matrix products, and separable linear maps built from them."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 from numba import njit, prange
 
-from ..backend import Array, kernel, with_cpu_form
+from ..backend import Array, array_module, kernel, with_cpu_form, with_cuda_form
+from ..cuda import CudaKernel
 from .tile import COLUMNS, ROWS, aligned_empty, multiply, parts
 
 _BAND, _STRIP = 64, 1024  # The rows and columns of one thread's task.
 _LONGEST_FILTER = 1024
+_BUSY_THREADS, _SHORTEST_SHARE = 2**17, 160
 
 
 @njit(cache=True)
@@ -65,7 +67,43 @@ def _matmul(left: Array, right: Array) -> Array:
     return out
 
 
+_product_kernel = CudaKernel(
+    "product",
+    "float* out, const float* left, const float* right, Index rows, Index depth, Index columns, Index row_step, "
+    "Index term_step, Index count, Index shares",
+    """
+    // A thread makes four rows by four columns. Its columns lie apart, so that neighbouring threads read neighbours.
+    const Index across = (columns + 3) / 4, down = (rows + 3) / 4, part = thread / (across * down);
+    const Index column = thread % across, row = thread / across % down * 4, share = part / count;
+    const float *first[4], *second[4];
+    for (int i = 0; i < 4; i++) {
+        first[i] = left + (row + i < rows ? row + i : row) * row_step;
+        second[i] = right + part % count * depth * columns + column + (column + i * across < columns ? i * across : 0);
+    }
+    float sums[4][4] = {};
+    const Index end = (share + 1) * depth / shares;
+    for (Index term = share * depth / shares; term < end; term++)
+        EACH_ENTRY sums[i][j] += first[i][term * term_step] * second[j][term * columns];
+    EACH_ENTRY if (row + i < rows && column + j * across < columns)
+        out[(part * rows + row + i) * columns + column + j * across] = sums[i][j];
+    """,
+    "#define EACH_ENTRY for (int i = 0; i < 4; i++) for (int j = 0; j < 4; j++)",
+)
+
+
+def _matmul_cuda(left: Array, right: Array) -> Array:
+    """CuPy lets no call of cuBLAS into a CUDA graph. Long sums with few results are split, to fill the card."""
+    (rows, depth), (*stack, _, columns) = left.shape, right.shape
+    tiles = prod(stack) * ceil(rows / 4) * ceil(columns / 4)
+    shares = max(min(depth // _SHORTEST_SHARE, _BUSY_THREADS // max(tiles, 1)), 1)
+    left, steps = (left.T, (1, rows)) if left.flags.f_contiguous else (left, (depth, 1))
+    out = array_module(left).empty((shares, *stack, rows, columns), np.float32)
+    _product_kernel(shares * tiles, out, left, right, rows, depth, columns, *steps, prod(stack), shares)
+    return out.sum(0) if shares > 1 else out[0]
+
+
 @with_cpu_form(_matmul)
+@with_cuda_form(_matmul_cuda)
 def matmul(left: Array, right: Array) -> Array:
     """One matrix times a matrix, or times each of a stack. Both have the same type."""
     return left @ right
