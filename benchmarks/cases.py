@@ -21,7 +21,7 @@ from sparsebrain.pipeline.volume import Volume
 
 TASKS = ("T1w:T2w", "T2w:T1w", "T1w:FLAIR", "FLAIR:T1w")
 TRAIN, TEST = subjects("brats", "train"), subjects("brats", "test")
-WORK = ("-w", RESULTS / "work", "--segmenter", "builtin")
+WORK = ("-w", RESULTS / "work", "--segmenter", "builtin", "--output-spaces", "anat")
 
 
 def task_of(text: str) -> Task:

@@ -77,7 +77,7 @@ def sparsebrain(*arguments: Any) -> Cost:
         while process.poll() is None:
             peak = max(peak, _gigabytes(process))
             with suppress(psutil.TimeoutExpired):
-                process.wait(0.25)
+                process.wait(3)  # Reading the memory stalls the command, so it is done seldom.
     if process.returncode:
         raise SystemExit(f"{' '.join(map(str, command))} failed; see {log.name}")
     return Cost(time.perf_counter() - start, peak)

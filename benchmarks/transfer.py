@@ -72,9 +72,9 @@ def lesions() -> None:
 
 def small_study() -> None:
     """`ms-raw` alone, by its automatic plan for synthesis."""
-    out, options = RESULTS / "ms-raw-alone", ("--output-spaces", "anat", *WORK)
+    out = RESULTS / "ms-raw-alone"
     shutil.rmtree(out, ignore_errors=True)
-    costs = {level: sparsebrain(DATA / "ms-raw", out, level, *options) for level in ("train", "participant", "group")}
+    costs = {level: sparsebrain(DATA / "ms-raw", out, level, *WORK) for level in ("train", "participant", "group")}
     table = pd.read_csv(out / "group_metrics.tsv", sep="\t").query("job == 'synthesis'")
     show("ms-raw alone", table.groupby(["task", "split", "method"])[["psnr", "ssim"]].mean())
     print(costs)
