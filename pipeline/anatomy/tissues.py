@@ -182,7 +182,10 @@ def segment(
         total = weights.sum(0)
         corrected = logs - brain.smooth_mean(total * logs - means[:, 0] @ weights, total)
 
-    classes = _named_by_brightness(classes, intensities, contrast)
+    if priors is None:
+        classes = _named_by_brightness(classes, intensities, contrast)
+    else:  # Oedema can make the white matter of a FLAIR scan brighter than its grey matter.
+        classes = classes[matching_order(classes, priors[:, *box][:, inside])]
     bone = ~trusted & (corrected < means.min() - 2 * precisions[means.argmin(), 0] ** -0.5)
     classes[:, bone] = np.eye(3)[:, [TISSUES.index("CSF")]]
     probabilities = np.zeros((3, *mask.shape), np.float32)

@@ -11,7 +11,7 @@ from sparsebrain.pipeline.anatomy.detail import find_tissues, label_structures
 from sparsebrain.pipeline.anatomy.masking import locate_brain
 from sparsebrain.pipeline.anatomy.outline import outline
 from sparsebrain.pipeline.anatomy.regions import BRAIN
-from sparsebrain.pipeline.anatomy.tissues import hard_labels, segment
+from sparsebrain.pipeline.anatomy.tissues import hard_labels, one_hot, segment
 from sparsebrain.pipeline.anatomy.volumes import structure_volumes, tissue_volumes
 from sparsebrain.pipeline.contrasts import CONTRASTS
 from sparsebrain.pipeline.errors import InputError
@@ -99,6 +99,13 @@ def test_a_bright_lesion_in_flair_is_not_called_fluid(scans):
     lesion[*np.argwhere(truth.data == 2)[::200].T] = True
     labels = hard_labels(segment(image.holding(image.data * (1 + lesion).astype(np.float32)), truth.data > 0, "FLAIR"))
     assert (labels[lesion] == 3).mean() < 0.02
+
+
+def test_priors_name_the_classes_of_a_flair_scan_whose_white_matter_is_the_brighter(scans):
+    image, truth = scans["FLAIR"]
+    brightened = image.holding(image.data * np.where(truth.data == 2, np.float32(1.6), np.float32(1)))
+    labels = hard_labels(segment(brightened, truth.data > 0, "FLAIR", priors=one_hot(truth.data)))
+    assert (labels[truth.data == 2] == 2).mean() > 0.8
 
 
 def test_a_stripped_scan_keeps_its_support(networks, coarse):
