@@ -55,7 +55,7 @@ def paired() -> None:
 
 def any_source() -> None:
     rows, out = {}, RESULTS / "any"
-    served = {"T1w": ("T2w", "FLAIR", "T2w+FLAIR"), "T2w": ("T1w", "T1w+FLAIR"), "FLAIR": ("T1w", "T1w+T2w")}
+    served = {"T1w": ("T2w", "FLAIR"), "T2w": ("T1w", "T1w+FLAIR"), "FLAIR": ("T1w", "T1w+T2w")}
     for target, choices in served.items():
         cost = trained(DATA / "brats", out, f"any:{target}", TRAIN)
         rows |= {f"{sources}:{target}": at_home(out, f"{sources}:{target}") | cost for sources in choices}

@@ -23,7 +23,7 @@ from .study import ANY, Task
 
 _TABLE_SAMPLES, _MOST_TABLE_SESSIONS = 400_000, 40
 _PAIRS_FOR_FULL_RATE, _LEAST_RATE = 6, 1 / 3
-_COVERED = 0.9
+_COVERED, _MANY = 0.9, 8
 _UNCALIBRATED = 1.5 * log(10)  # Laplace noise's 90% interval, and half again for errors that no real pair showed.
 
 
@@ -87,20 +87,28 @@ def _tried(model: SynthesisModel, session: SlicedSession, device: str) -> tuple[
     return rows, np.quantile(ratios, np.linspace(0, 1, 1001))
 
 
-def _with_scale(model: SynthesisModel, ratios: Sequence[np.ndarray]) -> SynthesisModel:
-    if not ratios:
+def _with_scale(model: SynthesisModel, *groups: Sequence[np.ndarray]) -> SynthesisModel:
+    """Each group of sessions has an equal say."""
+    factors = [float(np.quantile(ratios, _COVERED)) for ratios in groups if ratios]
+    if not factors:
         return model
-    scale = model.about["interval_scale"] * float(np.quantile(ratios, _COVERED))
-    return replace(model, about=model.about | {"interval_scale": scale, "calibration_sessions": len(ratios)})
+    scale, count = model.about["interval_scale"] * float(np.mean(factors)), sum(map(len, groups))
+    return replace(model, about=model.about | {"interval_scale": scale, "calibration_sessions": count})
 
 
 def _scorable(model: SynthesisModel, sessions: Sequence[SlicedSession]) -> list[SlicedSession]:
     return [one for one in sessions if model.task.target in one.contrasts and {*one.contrasts} & {*model.sources}]
 
 
-def calibrated(model: SynthesisModel, unseen: Sequence[SlicedSession], device: str) -> SynthesisModel:
-    """With intervals that cover 90% of these sessions' brains."""
-    return _with_scale(model, [_tried(model, one, device)[1] for one in _scorable(model, unseen)])
+def calibrated(model: SynthesisModel, sessions: Sequence[SlicedSession], device: str) -> SynthesisModel:
+    """With intervals that cover 90% of the brains of the validation sessions.
+
+    People differ more than a network flatters those that it learned from, unless they were few. So where there are
+    few validation sessions, some of many training sessions have half the say.
+    """
+    seen, unseen = ([s for s in _scorable(model, sessions) if s.split == split] for split in ("training", "validation"))
+    joining = seen[:: len(seen) // _MANY][:_MANY] if 0 < len(unseen) < _MANY <= len(seen) else []
+    return _with_scale(model, *([_tried(model, one, device)[1] for one in group] for group in (unseen, joining)))
 
 
 @dataclass(frozen=True)
@@ -197,7 +205,7 @@ class Course:
         """To cross-validate, each subject with a pair is left out in turn. Their errors then calibrate the model."""
         model = self._trained("network")
         if not cross_validate:
-            return calibrated(model, [one for one in self.sessions if one.split == "validation"], self.run.device)
+            return calibrated(model, [one for one in self.sessions if one.role == "pairs"], self.run.device)
         pairs, trials = [one for one in self.sessions if one.role == "pairs"], []
         subjects = sorted({one.subject for one in pairs})
         for subject in subjects if len(subjects) > 1 else ():
