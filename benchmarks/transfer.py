@@ -1,6 +1,7 @@
 """Synthesis on other scanners. Run `synthesis.py paired` first, and then `elsewhere`."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -56,8 +57,10 @@ def adaptation() -> None:
     for task in TASKS:
         out, options = RESULTS / "adapted", ("--pairing", "unpaired", "--init-from", HOME, *WORK)
         cost = sparsebrain(DATA / "ms-raw", out, "train", "--synthesize", task, *options)
-        for name, folder in (("before", HOME), ("after", out)):
-            rows[task, name] = means(scores(model_for(task, folder), task, left_out)).to_dict()
+        before = model_for(task, HOME)
+        alone = replace(before, about=before.about | {"general": None})
+        for name, model in (("with no bundled network", alone), ("before", before), ("after", model_for(task, out))):
+            rows[task, name] = means(scores(model, task, left_out)).to_dict()
         rows[task, "after"]["train s"] = cost.seconds
     show("Adaptation without pairs", pd.DataFrame(rows).T)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
 from math import ceil, log
+from operator import or_
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +15,18 @@ from ..pipeline.looks import STANDARD, sample_of, typical
 from ..pipeline.lookup import lookup_table
 from ..pipeline.metrics import image_scores, interval_ratios
 from ..pipeline.transcscn.settings import SynthesisSettings
-from ..pipeline.transcscn.sharing import arranged, every_choice
+from ..pipeline.transcscn.sharing import arranged, every_choice, subsets
+from ..pipeline.transcscn.synthesizer import Synthesizer
 from ..pipeline.transcscn.training import Run, Trained, is_better_start, train
 from ..pipeline.transcscn.unpaired import Cohort, Guides, train_unpaired
 from . import bundled
 from .aligned import SlicedSession
-from .models import MODEL_FILE, SynthesisModel, under
+from .models import MODEL_FILE, SynthesisModel, specialist_name, under
 from .study import ANY, Task
 
 _TABLE_SAMPLES, _MOST_TABLE_SESSIONS = 400_000, 40
 _PAIRS_FOR_FULL_RATE, _LEAST_RATE = 6, 1 / 3
+_SPECIALIST_SHARE = 0.5
 _COVERED, _MANY = 0.9, 8
 _UNCALIBRATED = 1.5 * log(10)  # Laplace noise's 90% interval, and half again for errors that no real pair showed.
 
@@ -150,9 +154,25 @@ class Course:
         allowed = self.settings.steps_per_pair * self._pairs or self.settings.unpaired_steps
         return min(self.settings.steps, ceil(self._patience * allowed))
 
-    def _paced(self) -> SynthesisSettings:
-        """Few pairs must not undo a start. Each further source of ``any`` adds half the steps."""
-        settings, share = self.settings, (1 + len(self.sources)) / 2 if self.task.sources == ANY else 1
+    def _having(self, sources: Sequence[str]) -> list[SlicedSession]:
+        return [one for one in self.sessions if one.role == "pairs" and {*sources} <= {*one.contrasts}]
+
+    @property
+    def _specialties(self) -> list[tuple[str, ...]]:
+        """The choices of sources that enough pairs show to get a network of their own, where there is a choice."""
+        choices = subsets(self.sources) if self.task.sources == ANY and len(self.sources) > 1 else []
+        return [c for c in choices if sum(one.split == "training" for one in self._having(c)) >= _PAIRS_FOR_FULL_RATE]
+
+    @property
+    def _share(self) -> float:
+        """Of the steps. Each further source of ``any`` adds half, unless specialists finish all the work."""
+        if self.task.sources != ANY:
+            return 1
+        return _SPECIALIST_SHARE if self._specialties == subsets(self.sources) else (1 + len(self.sources)) / 2
+
+    def _paced(self, share: float) -> SynthesisSettings:
+        """Few pairs must not undo a start."""
+        settings = self.settings
         gentleness = float(np.clip(self._pairs / _PAIRS_FOR_FULL_RATE, _LEAST_RATE, 1)) if self.start else 1
         return replace(
             settings,
@@ -161,12 +181,15 @@ class Course:
             learning_rate=gentleness * settings.learning_rate,
         )
 
+    def _starting_network(self, start: SynthesisModel) -> Synthesizer:
+        return start.synthesizer if self.task.sources == ANY else start.synthesizer_for(self.sources)
+
     def with_better_start(self) -> Self:
         """Without its start, if that loses a short race against a new network on the pairs."""
         training, validation = self._cohort("training").pairs, self._cohort("validation").pairs
         if not (self.start and training):
             return self
-        weights = self.start.synthesizer.taking(self.sources)
+        weights = self._starting_network(self.start).taking(self.sources)
         if is_better_start(weights, training, validation or training, len(self.sources), self.settings, self.run):
             return self
         self.run.progress("a new network learns faster than the bundled one here, so training starts afresh")
@@ -175,8 +198,8 @@ class Course:
     def _trained(self, name: str) -> SynthesisModel:
         training, validation, sources = self._cohort("training"), self._cohort("validation"), self.sources
         require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
-        settings, takes_any = self._paced(), self.task.sources == ANY
-        start = self.start.synthesizer if self.start else None
+        settings, takes_any = self._paced(self._share), self.task.sources == ANY
+        start = self._starting_network(self.start) if self.start else None
         if training.sources or training.targets:
             guides = Guides(start, [bundled_model(source).synthesizer for source in sources]) if start else None
             contrasts = [*sources, self.task.target]
@@ -187,7 +210,17 @@ class Course:
                 examples, held = every_choice(examples, len(sources)), every_choice(held, len(sources))
             weights = start.taking(sources) if start else None
             trained = train(examples, held, len(sources), settings, self.run, name, weights)
-        return self._inheriting(described(trained, self.task, sources, self.sessions, self.settings))
+        model = described(trained, self.task, sources, self.sessions, self.settings)
+        specialists = [self._specialist(model.synthesizer, choice, name) for choice in self._specialties]
+        return self._inheriting(replace(model, arrays=reduce(or_, specialists, model.arrays)))
+
+    def _specialist(self, shared: Synthesizer, sources: tuple[str, ...], name: str) -> dict[str, np.ndarray]:
+        """A copy of the shared network goes on with one choice of sources, which gains about half a decibel."""
+        own = replace(self, task=Task(sources, self.task.target), sessions=self._having(sources))
+        examples, held = (own._cohort(split).pairs for split in ("training", "validation"))
+        settings, title = own._paced(_SPECIALIST_SHARE), f"{name}-{'+'.join(sources)}"
+        trained = train(examples, held, len(sources), settings, self.run, title, shared.taking(sources))
+        return under(specialist_name(sources), trained.weights)
 
     def _inheriting(self, model: SynthesisModel) -> SynthesisModel:
         about, arrays, start = model.about | {"seed": self.run.seed}, model.arrays, self.start

@@ -2,7 +2,8 @@
 
 import hashlib
 import zipfile
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -41,6 +42,10 @@ _IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {"registration": asdict(PLAIN)
 def under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
     """The same arrays, named ``prefix/name``."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def specialist_name(sources: Collection[str]) -> str:
+    return "specialist/" + "+".join(sorted(sources))
 
 
 @dataclass(frozen=True)
@@ -194,6 +199,11 @@ class SynthesisModel(Model):
     def synthesizer(self) -> Synthesizer:
         return Synthesizer(self.part("network"), self.sources, self.settings("synthesis"), self.about["pixel_mm"])
 
+    def synthesizer_for(self, sources: Collection[str]) -> Synthesizer:
+        """The specialist for just these sources, if it has one."""
+        weights, own = self.part(specialist_name(sources)), tuple(c for c in self.sources if c in sources)
+        return replace(self.synthesizer, weights=weights, sources=own) if weights else self.synthesizer
+
     @property
     def general(self) -> Synthesizer | None:
         """The network that this one was adapted from, which has seen other scanners."""
@@ -219,7 +229,8 @@ class SynthesisModel(Model):
         distance, grid = self.foreignness(scans), scans.region
         images = scans.among(self.about.get("looks", {})).normalised(self.is_standardised)
         stack = grid.holding(np.stack([one.data for one in (*images, grid)], dtype=np.float32))
-        made = hedged(self.synthesizer, self.general, stack, list(scans.images), distance, device, self.has_uncertainty)
+        own = self.synthesizer_for(scans.images)
+        made = hedged(own, self.general, stack, list(scans.images), distance, device, self.has_uncertainty)
         image, uncertainty = made[0], None
         if self.has_uncertainty:
             reach = made[1] * np.float32(self.about["interval_scale"])

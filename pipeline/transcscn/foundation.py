@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
 
 from ..contrasts import CONTRASTS
 from .network import Weights
 from .settings import SynthesisSettings
-from .sharing import arranged, mixture, with_sources, with_target
+from .sharing import arranged, mixture, subsets, with_sources, with_target
 from .slicing import Example
 from .training import Run, Trained, train
 
@@ -26,7 +25,7 @@ def _questions(sessions: Sequence[Taught], sources: Sequence[str], targets: Sequ
     examples = []
     for example, has in sessions:
         known = [contrast for contrast in sources if contrast in has]
-        for shown in (subset for size in range(1, len(known) + 1) for subset in combinations(known, size)):
+        for shown in subsets(known):
             asked = [c if c in has and c not in shown else None for c in targets]
             if any(asked):
                 question = arranged(example, has, [*(c if c in shown else None for c in sources), *asked])

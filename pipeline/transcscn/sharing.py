@@ -17,11 +17,15 @@ def arranged(example: Example, has: Sequence[str], wanted: Sequence[str | None])
     return example.only(*(has.index(contrast) if contrast in has else None for contrast in wanted))
 
 
+def subsets[T](items: Sequence[T]) -> list[tuple[T, ...]]:
+    """All but the empty one."""
+    return [subset for size in range(1, len(items) + 1) for subset in combinations(items, size)]
+
+
 def _choices(example: Example, sources: int) -> list[Example]:
     *images, _ = example.shown(example.load()[*example.places[-_SAMPLES:].T]).any(0)
     has, targets = np.flatnonzero(images[:sources]).tolist(), range(sources, len(images))
-    subsets = [subset for size in range(1, len(has) + 1) for subset in combinations(has, size)]
-    return [example.only(*(at if at in subset else None for at in range(sources)), *targets) for subset in subsets]
+    return [example.only(*(at if at in subset else None for at in range(sources)), *targets) for subset in subsets(has)]
 
 
 def every_choice(examples: Sequence[Example], sources: int) -> list[Example]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from sparsebrain.interfaces.learning import Course, bundled_model
 from sparsebrain.interfaces.looks import looks_of
 from sparsebrain.interfaces.models import Model
 from sparsebrain.interfaces.scoring import ScoreImage
-from sparsebrain.interfaces.study import Task
+from sparsebrain.interfaces.study import ANY, Task
 from sparsebrain.interfaces.synthesis import Synthesize
 from sparsebrain.pipeline.contrasts import CONTRASTS
 from sparsebrain.pipeline.metrics import correlation
@@ -132,6 +133,26 @@ def test_the_bundled_model_is_adapted_without_pairs(scans, tmp_path):
     assert correlation(made, real, scans.brain) > 0.8
     assert made[scans.brain].mean() == pytest.approx(real[scans.brain].mean(), rel=0.1)
     assert model.general.sources == bundled_model("T1w").sources
+
+
+def test_each_choice_of_sources_that_many_pairs_show_gets_a_specialist(scans, tmp_path):
+    def sliced(*contrasts):
+        saved = scans.only(*contrasts).save_slices(tmp_path / f"{len(contrasts)}.npy", 3.0)
+        return SlicedSession(**saved, contrasts=list(contrasts), pixel_mm=3.0)
+
+    sessions = (
+        [sliced("T2w", "T1w")] * 7
+        + [sliced("T2w", "FLAIR", "T1w")]
+        + [replace(sliced("T2w", "T1w"), split="validation")]
+    )
+    settings = SynthesisSettings(steps=60, batch_size=4, crop=16)
+    trained = Course(Task(ANY, "T1w"), sessions, settings, Run(), bundled_model("T1w")).model(False)
+    model = Model.load(trained.save(tmp_path / "model"))
+    assert model.synthesizer_for(["T2w"]).sources == ("T2w",)
+    assert model.synthesizer_for(["FLAIR"]).sources == ("T2w", "FLAIR")
+    assert model.about["calibration_sessions"] == 1 + 8
+    for given in (["T2w"], ["FLAIR", "T2w"]):
+        assert correlation(model.make(scans.only(*given)).image.data, scans.images["T1w"].data, scans.brain) > 0.8
 
 
 def test_losing_to_a_baseline_is_flagged(scans, tmp_path):
