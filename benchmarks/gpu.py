@@ -51,7 +51,7 @@ def training() -> None:
     )
     examples = [example_of(pair, BRAIN * (pair[0].data > 0), 1.0) for pair in pairs]
     settings, rows = SynthesisSettings(), {}
-    brief = replace(settings, steps=TIMED_STEPS, pretraining_rounds=0)
+    brief = replace(settings, steps=TIMED_STEPS)
     train(examples, [], 1, replace(settings, steps=2), Run(device="cuda"))
     weights, seconds = timed(lambda: train(examples, [], 1, settings, Run(device="cuda")).weights)
 

@@ -55,7 +55,7 @@ def training_step(counts, **changes):
     """Of the default network, with the drawing of its batch."""
     source = phantom((40, 40, 12), np.random.default_rng(0))
     examples = [example_of([source, source], BRAIN * (source.data > 0), 2.0)]
-    settings = SynthesisSettings(pretraining_rounds=0, **changes)
+    settings = SynthesisSettings(**changes)
 
     def run(steps):
         train(examples, [], 1, replace(settings, steps=steps), Run(device="cuda"))

@@ -13,9 +13,7 @@ from .training import Run, Trained, train
 type Taught = tuple[Example, Sequence[str]]
 """A session, and the contrasts that it has."""
 
-SETTINGS = SynthesisSettings(
-    steps=20000, learning_rate=0.01, structure_weight=0.1, augmentation=1.0, pretraining_rounds=0
-)
+SETTINGS = SynthesisSettings(steps=20000, learning_rate=0.01, structure_weight=0.1, augmentation=1.0)
 _OWN_SHARE, _OWN_RATE, _OWN_STRUCTURE = 0.15, 0.7, 0.3
 _FROM_ONE_SOURCE = 3  # So much more often than from several, which is easier and rarer.
 

@@ -27,7 +27,7 @@ class SynthesisSettings:
     laplacian_weight: float = 0.0
     subspace_weight: float = 0.0
 
-    pretraining_rounds: int = 5
+    pretraining_rounds: int = 0
     steps: int = 8000
     epochs: int = 0
     batch_size: int = 16
