@@ -90,7 +90,7 @@ def test_the_real_fast(average_head, tmp_path, contrast):
 def test_auto_keeps_the_anatomy_models_maps_and_scores_with_fast(slices, stand_in):
     slices.run("participant", "--segmenter", "auto", "--participant-label", "1", "--synthesize", "T1w:T2w")
     scores = load_records(slices.out, "1")[0].scores
-    rows = [row for row in scores if (row["job"], row["split"]) == ("synthesis", "training")]
+    rows = [row for row in scores if (row["job"], row["task"], row["split"]) == ("synthesis", "T1w:T2w", "training")]
     assert [(row["segmenter"], "dice_gm" in row, "volume_difference_wm" in row) for row in rows] == [
         ("fsl", True, True)
     ] * 3
