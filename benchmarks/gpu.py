@@ -41,6 +41,8 @@ def algorithms() -> None:
         cpu, gpu = (timed(case, device, SIZE)[1] for device in ("cpu", "cuda"))
         rows[case.__name__] = {"differs by": difference, "CPU s": cpu, "GPU s": gpu, "speed-up": cpu / gpu}
     show("Algorithms on the GPU", pd.DataFrame(rows).T)
+    if apart := [name for name, row in rows.items() if row["differs by"] > 0.05]:
+        raise SystemExit(f"the devices disagree in {', '.join(apart)}")
 
 
 def training() -> None:
