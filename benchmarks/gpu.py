@@ -19,8 +19,8 @@ from studies import overlap
 from sparsebrain.interfaces.models import TemplateModel
 from sparsebrain.pipeline.backend import cpu_threads, device_module, to_numpy
 from sparsebrain.pipeline.lddmm import Registration, Subject
-from sparsebrain.pipeline.lddmm.registration import Match
 from sparsebrain.pipeline.scdl import Cascade
+from sparsebrain.pipeline.scdl.methods import find_momentum
 from sparsebrain.pipeline.transcscn import BRAIN, Run, SynthesisSettings, example_of, synthesize, train
 from sparsebrain.pipeline.volume import Volume, transform_points
 
@@ -87,17 +87,16 @@ def registration() -> None:
             "oasis", [map_coordinates(s["labels"], at, order=0) for s, at in zip(stored, voxels, strict=True)]
         )
 
-    def field(register: Registration, cascade: Cascade | None, subject: Subject) -> np.ndarray:
-        space, iterations = register.space, register.settings.refine_iterations
-        momentum = Match(space, subject).optimise(cascade(subject), iterations) if cascade else register(subject)
-        return to_numpy(space.displacement(momentum).data)
+    def field(register: Registration, cascade: Cascade, method: str, subject: Subject) -> np.ndarray:
+        momentum = find_momentum(register, cascade, subject, method)
+        return to_numpy(register.space.displacement(register.space.xp.asarray(momentum)).data)
 
     for device in ("cpu", "cuda"):
         xp = device_module(device)
         register = Registration(template.holding(xp.asarray(template.data)), model.settings("registration"))
         cascade = Cascade(register.space, model.settings("prediction"), model.stages(xp))
-        for method, start in (("refine", cascade), ("optimize", None)):
-            find = partial(field, register, start)
+        for method in ("refine", "optimize"):
+            find = partial(field, register, cascade, method)
             find(placed[0])
             fields, seconds = zip(*(timed(find, one) for one in placed[: 1 if xp is np else None]), strict=True)
             reached = np.nan if xp is np else overlap_at([template.positions() + one for one in fields])

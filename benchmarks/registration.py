@@ -24,9 +24,10 @@ from sparsebrain.bids_app.parser import build_parser
 from sparsebrain.interfaces.files import read_json
 from sparsebrain.interfaces.images import read_field, read_mask
 from sparsebrain.interfaces.models import Model
-from sparsebrain.interfaces.registration import METHODS, Register
+from sparsebrain.interfaces.registration import Register
 from sparsebrain.pipeline.lddmm import jacobian
 from sparsebrain.pipeline.metrics import dice
+from sparsebrain.pipeline.scdl.methods import METHODS
 
 DEFAULT = build_parser().get_default("deformation")
 FIELDS = ("from-T1w_to-study_mode-image_xfm.nii.gz", "from-study_to-T1w_mode-image_xfm.nii.gz")

@@ -16,10 +16,11 @@ from studies import in_session, labels_path, output, overlap, sessions, template
 from sparsebrain.interfaces.files import read_json
 from sparsebrain.interfaces.images import read
 from sparsebrain.interfaces.models import Model
-from sparsebrain.interfaces.registration import METHODS, find_momentum, read_subject
+from sparsebrain.interfaces.registration import read_subject
 from sparsebrain.pipeline.backend import cpu_threads
 from sparsebrain.pipeline.lddmm import Registration, Subject
 from sparsebrain.pipeline.scdl import Cascade
+from sparsebrain.pipeline.scdl.methods import METHODS, find_momentum
 from sparsebrain.pipeline.volume import Volume, transform_points
 
 STUDIES = ("ixi-slices", "ixi", "oasis")

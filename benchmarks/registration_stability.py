@@ -11,11 +11,12 @@ from registration import DEFAULT, FIELDS
 from studies import FEW, apply, in_session, output, sessions, template_model
 
 from sparsebrain.interfaces.images import read, read_field, write
-from sparsebrain.interfaces.registration import find_momentum, read_subject
+from sparsebrain.interfaces.registration import read_subject
 from sparsebrain.pipeline.backend import cpu_threads
 from sparsebrain.pipeline.lddmm import Registration, jacobian, pull
 from sparsebrain.pipeline.lddmm.template import brain_of, place
 from sparsebrain.pipeline.scdl import Cascade
+from sparsebrain.pipeline.scdl.methods import find_momentum
 from sparsebrain.pipeline.volume import Volume, bounding_box
 
 SIDES = (("left", "right"), ("back", "front"), ("bottom", "top"))

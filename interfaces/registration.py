@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from nipype.interfaces.base import File, traits
 
-from ..pipeline.backend import device_module, to_numpy
+from ..pipeline.backend import device_module
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
 from ..pipeline.lddmm.mapping import map_subject
 from ..pipeline.lddmm.placement import check_placement
-from ..pipeline.lddmm.registration import Match, Registration
+from ..pipeline.lddmm.registration import Registration
 from ..pipeline.lddmm.settings import RegistrationSettings
 from ..pipeline.lddmm.subject import Subject, roughly_placed, with_skull, without_outline
 from ..pipeline.lddmm.template import brain_of, place
 from ..pipeline.scdl.cascade import Cascade
+from ..pipeline.scdl.methods import find_momentum
 from ..pipeline.transforms import Transform
 from ..pipeline.volume import Volume, transform_points
 from .anatomy import tissues_of
@@ -26,7 +27,6 @@ from .models import TemplateModel
 from .study import SUBJECT_SPACE
 from .warping import MapOutputSpec, write_map
 
-METHODS = ("predict", "refine", "optimize")
 _AXIAL = 0.95  # The least cosine between a single slice's normal and the foot-to-head axis.
 
 
@@ -84,17 +84,6 @@ def placed_subject(inputs: Any, template: Volume) -> Subject:
 
 def registration_on(device: str, template: Volume, settings: RegistrationSettings) -> Registration:
     return Registration(template.holding(device_module(device).asarray(template.data)), settings)
-
-
-def find_momentum(registration: Registration, cascade: Cascade | None, subject: Subject, method: str) -> np.ndarray:
-    """The deformable step, by one of `METHODS`."""
-    if method == "optimize":
-        return to_numpy(registration(subject))
-    assert cascade is not None
-    momentum = cascade(subject)
-    if method == "refine":
-        momentum = Match(registration.space, subject).optimise(momentum, registration.settings.refine_iterations)
-    return to_numpy(momentum)
 
 
 class RegisterInputSpec(BrainInputSpec):
