@@ -12,6 +12,7 @@ All the weights are packed into one array and updated at once. All that the opti
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.linalg.lapack import ssyevd
 
 from ..backend import Array, Scalar, array_module, elementwise, like, to_numpy
 from ..primitives.packed import Packing, grams, pack, packing, turn, unit_columns
@@ -42,7 +43,7 @@ def _renew_bases(state: Weights, layout: Packing) -> None:
     known = to_numpy(pack(state["adam/covariances"], state["adam/bases"][0])).reshape(2, -1)
     renewed = np.zeros((4, layout.matrix_entries), known.dtype)
     for covariance, basis, *new in zip(*map(layout.matrices, (*known, *renewed)), strict=True):
-        variances, vectors = np.linalg.eigh(covariance)
+        variances, vectors, _ = ssyevd(covariance)  # NumPy's would compute in float64, for twice as long.
         turned = basis @ vectors
         for target, matrix in zip(new, (vectors, np.diag(variances), turned, turned.T), strict=True):
             target[...] = matrix
