@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Submits train, then a participant job for each subject, then group.
+# Submits train, unless --models is given; then a participant job for each subject, then group.
 #
 #   docker/slurm.sh BIDS OUT [options for every level]
 #
@@ -48,7 +48,11 @@ submit() { # LEVEL SBATCH_OPTIONS...
 }
 
 # afterany, since one bad scan gives a job a non-zero code and must not hold up the rest.
-train=$(submit train)
-array=$(submit participant --dependency "afterany:$train" --array "0-$((${#subjects[@]} - 1))")
+after=()
+if [[ ! " $* " =~ \ --models[\ =] ]]; then
+    train=$(submit train)
+    after=(--dependency "afterany:$train")
+fi
+array=$(submit participant "${after[@]}" --array "0-$((${#subjects[@]} - 1))")
 group=$(submit group --dependency "afterany:$array")
-echo "Submitted train ($train), ${#subjects[@]} participants ($array) and group ($group)"
+echo "Submitted ${train:+train ($train), }${#subjects[@]} participants ($array) and group ($group)"

@@ -257,6 +257,10 @@ def test_the_slurm_script_keeps_relative_paths_and_passes_on_its_resources(study
     for words in (f"--chdir {tmp_path} ", f"--pwd {tmp_path} ", "--nv", "--gpus 1", "--mem 5G --config c.toml"):
         assert submitted.count(words) == 3
 
+    (tmp_path / "submitted").unlink()
+    subprocess.run([script, study, "out", "--models", "bundled"], cwd=tmp_path, env=environment, check=True)
+    assert re.findall(r"sparsebrain-(\w+) ", (tmp_path / "submitted").read_text()) == ["participant", "group"]
+
 
 def test_the_private_methods_that_we_override_are_still_nipypes():
     overridden = {name for name in vars(WatchfulPlugin) if re.match("_[a-z]", name)}
