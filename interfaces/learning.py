@@ -146,13 +146,13 @@ class Course:
 
     @property
     def _patience(self) -> float:
-        """From a start, a few pairs are learned by heart sooner."""
+        """From a start, the flaws of made-up pairs are learned sooner, and a trial tells sooner."""
         return self.settings.adaptation_share if self.start else 1
 
     @property
     def _steps(self) -> int:
-        allowed = self.settings.steps_per_pair * self._pairs or self.settings.unpaired_steps
-        return min(self.settings.steps, ceil(self._patience * allowed))
+        allowed = self.settings.steps_per_pair * self._pairs or ceil(self._patience * self.settings.unpaired_steps)
+        return min(self.settings.steps, allowed)
 
     def _having(self, sources: Sequence[str]) -> list[SlicedSession]:
         return [one for one in self.sessions if one.role == "pairs" and {*sources} <= {*one.contrasts}]
@@ -173,7 +173,7 @@ class Course:
     def _paced(self, share: float) -> SynthesisSettings:
         """Few pairs must not undo a start."""
         settings = self.settings
-        gentleness = float(np.clip(self._pairs / _PAIRS_FOR_FULL_RATE, _LEAST_RATE, 1)) if self.start else 1
+        gentleness = float(np.interp(self._pairs, [0, _PAIRS_FOR_FULL_RATE], [_LEAST_RATE, 1])) if self.start else 1
         return replace(
             settings,
             steps=ceil(share * self._steps),
@@ -243,7 +243,7 @@ class Course:
         subjects = sorted({one.subject for one in pairs})
         for subject in subjects if len(subjects) > 1 else ():
             others = [one for one in self.sessions if one.subject != subject]
-            brief = replace(self.settings, steps=ceil(self._steps / len(subjects)))  # Together, as long as the model.
+            brief = replace(self.settings, steps=ceil(self._patience * self._steps / len(subjects)))
             fold = replace(self, sessions=others, settings=brief)._trained(f"without-{subject}")
             trials += [_tried(fold, one, self.run.device) for one in _scorable(fold, pairs) if one.subject == subject]
         model = _with_scale(model, [ratios for _, ratios in trials])

@@ -1,6 +1,7 @@
 """Random crops of examples, as other scanners might have shown them."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from .slicing import Example, as_channels, neighbours, network_input
 
 _HEAD_WEIGHT = 0.15
 _STRIPPED_SHARE = 0.2
+_PLACE_NOISE_MM = 24  # Shared among the examples: a network learns a few by their places, but not many.
 
 
 class Batch(NamedTuple):
@@ -32,17 +34,21 @@ def _empty_slabs(channels: int, settings: SynthesisSettings) -> np.ndarray:
     return np.moveaxis(np.zeros(shape, np.float32), 0, -1)
 
 
-def _crop(example: Example, slab: np.ndarray, settings: SynthesisSettings, rng: np.random.Generator) -> np.ndarray:
-    """Fill a slab from around one of the example's places, and give its corner."""
-    stack, crop = example.load(), settings.crop
-    z, *centre = example.places[rng.integers(len(example.places))].tolist()
+def _crop(example: Example, place: np.ndarray, slab: np.ndarray, settings: SynthesisSettings) -> tuple[int, int, int]:
+    """Fill a slab from around a place, and give its corner."""
+    stack, crop, (z, *centre) = np.asarray(example.load()), settings.crop, place.tolist()
     x, y = (max(min(at - crop // 2, size - crop), 0) for at, size in zip(centre, stack.shape[1:3], strict=True))
-    slices = neighbours(np.array(z), len(stack), example.spacing[2], settings)
-    part = np.asarray(stack)[slices, x : x + crop, y : y + crop]
+    part = stack[neighbours(place[0], len(stack), example.spacing[2], settings), x : x + crop, y : y + crop]
     for channel, image in enumerate(_channels(example)):
         if image is not None:
             slab[:, : part.shape[1], : part.shape[2], channel] = part[..., image]
-    return np.array([x, y, z]) - example.centre
+    return x, y, z
+
+
+def _mirror(slabs: np.ndarray, corners: np.ndarray) -> None:
+    """Only left and right are exchanged: contrasts are offset in ways that other turns would hide."""
+    slabs[...] = slabs[:, :, ::-1]
+    corners[:, 0] = 1 - slabs.shape[2] - corners[:, 0]
 
 
 def _vary_scanner(sources: np.ndarray, strength: float, rng: np.random.Generator) -> None:
@@ -65,18 +71,21 @@ def draw_batch(
 ) -> Batch:
     """Random crops of examples whose first ``sources`` channels are the network's input."""
     chosen = [examples[index] for index in rng.integers(len(examples), size=settings.batch_size)]
+    places = [example.places[rng.integers(len(example.places))] for example in chosen]
     slabs = _empty_slabs(len(_channels(chosen[0])), settings)
-    corners = np.stack([_crop(example, slab, settings, rng) for example, slab in zip(chosen, slabs, strict=True)])
+    corners = np.array([_crop(*one, settings) for one in zip(chosen, places, slabs, strict=True)], float)
+    corners -= [example.centre for example in chosen]
+    spacings, regions = np.array([example.spacing for example in chosen]), slabs[..., -1]
     if augment:
-        stripped = rng.random(len(slabs)) < _STRIPPED_SHARE  # A model of whole heads also learns stripped ones.
-        slabs[stripped] *= slabs[stripped, ..., -1:] == BRAIN
+        for slab in compress(slabs, rng.random(len(slabs)) < _STRIPPED_SHARE):  # A model of heads learns brains too.
+            slab *= slab[..., -1:] == BRAIN
         _vary_scanner(slabs[..., :sources], settings.augmentation, rng)
-    targets, region = slabs[..., sources:-1], slabs[..., -1:]
-    inputs = network_input(slabs[..., [*range(sources), -1]], corners, np.stack([e.spacing for e in chosen]))
-    weights = (region > OUTSIDE) * np.float32(_HEAD_WEIGHT) + (region == BRAIN) * np.float32(1 - _HEAD_WEIGHT)
+        _mirror(slabs[::2], corners[::2])
+        corners += rng.normal(0, _PLACE_NOISE_MM / len(examples), corners.shape) / spacings
+    weights = (regions > OUTSIDE) * np.float32(_HEAD_WEIGHT) + (regions == BRAIN) * np.float32(1 - _HEAD_WEIGHT)
     known = np.array([[image is not None for image in _channels(e)[sources:-1]] for e in chosen])
-    crops = inputs, as_channels(targets), as_channels(weights * known[:, None, None, None])
-    if augment:  # Only left and right are exchanged: contrasts are offset in ways that other turns would hide.
-        for part in crops:
-            part[::2] = part[::2, ::-1]
-    return Batch(*crops)
+    return Batch(
+        network_input(slabs[..., :sources], regions, corners, spacings),
+        as_channels(slabs[..., sources:-1], 0),
+        as_channels(weights[..., None] * known[:, None, None, None], 0),
+    )

@@ -45,7 +45,8 @@ def apply_network(
     for slab in slabs[filled.any((0, 1))[slabs].any(1)]:
         x, y = bounding_box(filled[:, :, slab].any(2), _MARGIN)
         corner = np.array([x.start, y.start, slab[settings.context_slices]]) - centre
-        images = network_input(stack[None, slab, x, y], corner[None], sources.spacing[None])
+        part = stack[None, slab, x, y]
+        images = network_input(part[..., :-1], part[..., -1], corner[None], sources.spacing[None])
         height, width = images.shape[1:3]
         padded = xp.pad(xp.asarray(images), [(0, 0), (0, -height % stride), (0, -width % stride), (0, 0)])
         made = _outputs(network, xp.concatenate([padded, padded[:, ::-1]]), with_errors)

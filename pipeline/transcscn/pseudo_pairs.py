@@ -24,7 +24,6 @@ _MOST_PAIRS = 40
 _MATCHING_MM = 2.0
 _MATCHING = replace(PLAIN, window_mm=8, iterations=(15, 12))
 _LARGEST_SURPRISE = 0.3  # A registered target that strays further from the rough one shows a lesion or a mismatch.
-_TRANSLATION_NOISE = 0.04  # Keeps a network from decoding a translation's faintest traces of its original.
 _BLOTCHES = {12: 0.2, 36: 0.3}  # For each size in mm, their strength as a share of the brain's spread.
 
 
@@ -74,7 +73,6 @@ def registered(matches: Sequence[Couple], forward: Translator, run: Run, name: s
 
 
 def _blotches(translation: np.ndarray, original: Volume, rng: np.random.Generator) -> np.ndarray:
-    """They stand for the ways in which a real scan varies that the other contrast does not show."""
     spread = translation[:, original.data[-1] == BRAIN].std(1).reshape(-1, 1, 1, 1)
     total = np.zeros_like(translation)
     for size_mm, strength in _BLOTCHES.items():
@@ -92,9 +90,10 @@ def translated(
         own = examples[index].volume()
         other, region = translator.apply(own), own.data[-1]
         rng = np.random.default_rng([run.seed, index])
-        noise = rng.normal(0, _TRANSLATION_NOISE, other.shape)
-        if translator.by_tissues:
+        noise = rng.normal(0, translator.noise, other.shape)
+        if translator.blotches:
             noise += _blotches(other, own, rng)
+        if not translator.knows_scalp:
             region = region * (region == BRAIN)
         return _paired(own, (other + noise).clip(0), are_sources, region)
 

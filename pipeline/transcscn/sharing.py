@@ -9,8 +9,6 @@ from .network import DOUBT, Weights
 from .settings import SynthesisSettings
 from .slicing import Example
 
-_SAMPLES = 100
-
 
 def arranged(example: Example, has: Sequence[str], wanted: Sequence[str | None]) -> Example:
     """An example that ``has`` these contrasts, with a channel for each ``wanted`` one."""
@@ -23,7 +21,7 @@ def subsets[T](items: Sequence[T]) -> list[tuple[T, ...]]:
 
 
 def _choices(example: Example, sources: int) -> list[Example]:
-    *images, _ = example.shown(example.load()[*example.places[-_SAMPLES:].T]).any(0)
+    images = example.has
     has, targets = np.flatnonzero(images[:sources]).tolist(), range(sources, len(images))
     return [example.only(*(at if at in subset else None for at in range(sources)), *targets) for subset in subsets(has)]
 

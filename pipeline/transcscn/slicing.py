@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numba import prange
 
-from ..anatomy.regions import BRAIN, OUTSIDE
+from ..anatomy.regions import BRAIN, HEAD, OUTSIDE
+from ..backend import kernel
 from ..store import Loader
 from ..volume import Volume, bounding_box
 from .settings import SynthesisSettings
 
 _PIXEL_TOLERANCE = 0.1
 _BRAIN_RADIUS_MM = 80
-_PLACES = 8192
+_PLACES, _SAMPLES = 8192, 100
+_EYE_MM, _EYE_REACH_MM = (30, 72, -28), (18, 22, 28)  # From the brain's centre, and how far heads differ in that.
+_EYE_SHARE = 1 / 12
 
 
 def at_resolution(channels: Volume, pixel_mm: float) -> Volume:
@@ -51,13 +55,22 @@ def slice_stack(images: Sequence[Volume], region: Volume, pixel_mm: float) -> Vo
 def neighbours(centres: np.ndarray, count: int, slice_mm: float, settings: SynthesisSettings) -> np.ndarray:
     """The slices that the network sees around each of ``centres``, in a stack of ``count``."""
     offsets = np.arange(-settings.context_slices, settings.context_slices + 1)
-    return (centres[..., None] + offsets * max(1, round(settings.context_mm / slice_mm))).clip(0, count - 1)
+    slices = centres[..., None] + offsets * max(1, round(settings.context_mm / slice_mm))
+    return np.minimum(np.maximum(slices, 0), count - 1)
 
 
-def as_channels(slabs: np.ndarray) -> np.ndarray:
-    """(count, depth, x, y, contrasts) as (count, x, y, depth · contrasts)."""
-    count, _, height, width, _ = slabs.shape
-    return slabs.transpose(0, 2, 3, 1, 4).copy().reshape(count, height, width, -1)
+@kernel
+def as_channels(slabs: np.ndarray, spare: int) -> np.ndarray:
+    """(count, depth, x, y, contrasts) as (count, x, y, depth · contrasts), and then some ``spare`` channels."""
+    count, depth, height, width, contrasts = slabs.shape
+    out = np.empty((count, height, width, depth * contrasts + spare), np.float32)
+    for line in prange(count * height):
+        item, x = divmod(np.int64(line), height)
+        for z in range(depth):
+            for contrast in range(contrasts):
+                for y in range(width):
+                    out[item, x, y, z * contrasts + contrast] = slabs[item, z, x, y, contrast]
+    return out
 
 
 def brain_centre(stack: np.ndarray) -> np.ndarray:
@@ -65,18 +78,26 @@ def brain_centre(stack: np.ndarray) -> np.ndarray:
     return np.roll(np.argwhere(stack[:, ::2, ::2, -1] == BRAIN).mean(0) * [1, 2, 2], -1)
 
 
-def network_input(slabs: np.ndarray, corners: np.ndarray, spacings: np.ndarray) -> np.ndarray:
-    """Slabs of sources and region as channels, plus each pixel's place: from the midline, forwards and up.
+@kernel
+def _mark_places(images: np.ndarray, regions: np.ndarray, corners: np.ndarray, scales: np.ndarray) -> None:
+    count, height, width = regions.shape
+    for line in prange(count * height):
+        item, x = divmod(np.int64(line), height)
+        for y in range(width):
+            inside = regions[item, x, y] > OUTSIDE
+            images[item, x, y, -3] = inside * scales[item, 0] * abs(corners[item, 0] + x)
+            images[item, x, y, -2] = inside * scales[item, 1] * (corners[item, 1] + y)
+            images[item, x, y, -1] = inside * scales[item, 2] * corners[item, 2]
 
-    ``corners`` are the slabs' first pixels, in voxels from the brain's centre.
+
+def network_input(sources: np.ndarray, regions: np.ndarray, corners: np.ndarray, spacings: np.ndarray) -> np.ndarray:
+    """Slabs of sources as channels, plus each pixel's place: from the midline, forwards and up.
+
+    ``regions`` are the slabs' region maps, and ``corners`` their first pixels, in voxels from the brain's centre.
     """
-    count, depth, height, width, _ = slabs.shape
-    pixels = np.indices((height, width, 1), np.float32)[..., 0].transpose(1, 2, 0)
-    corners = corners.astype(np.float32).reshape(count, 1, 1, 3)
-    scales = (spacings / _BRAIN_RADIUS_MM).astype(np.float32).reshape(count, 1, 1, 3)
-    places = (pixels + corners) * scales * (slabs[:, depth // 2, ..., -1:] > OUTSIDE)
-    places[..., 0] = abs(places[..., 0])
-    return np.concatenate([as_channels(slabs[..., :-1]), places], axis=3)
+    images = as_channels(sources, 3)
+    _mark_places(images, regions[:, regions.shape[1] // 2], corners, spacings / _BRAIN_RADIUS_MM)
+    return images
 
 
 @dataclass(frozen=True)
@@ -112,14 +133,32 @@ class Example:
     def centre(self) -> np.ndarray:
         return self.whole.centre if self.whole else brain_centre(self.load())
 
+    def _is_at_an_eye(self, places: np.ndarray) -> np.ndarray:
+        mm = (places[:, [1, 2, 0]] - self.centre) * self.spacing
+        mm[:, 0] = abs(mm[:, 0])
+        return np.linalg.norm((mm - _EYE_MM) / _EYE_REACH_MM, axis=1) < 1
+
     @cached_property
     def places(self) -> np.ndarray:
-        """Voxels (z, x, y) to put crops around: half of them anywhere in the region, and half in the brain."""
+        """Voxels (z, x, y) to put crops around: half of them anywhere in the region, and half in the brain.
+
+        Some of the first go to the eyes, which are too small to be learned by chance, and too bright to be missed.
+        """
         if self.whole:
             return self.whole.places
         region, rng = self.load()[..., -1], np.random.default_rng(0)
         voxels = [rng.choice(np.flatnonzero(mask), _PLACES // 2) for mask in (region > OUTSIDE, region == BRAIN)]
-        return np.transpose(np.unravel_index(np.concatenate(voxels), region.shape)).astype(np.int16)
+        places = np.transpose(np.unravel_index(np.concatenate(voxels), region.shape)).astype(np.int16)
+        eyes = places[self._is_at_an_eye(places) & (region[*places.T] == HEAD)]
+        if len(eyes):
+            count = round(_EYE_SHARE * _PLACES)
+            places[:count] = rng.choice(eyes, count)
+        return places
+
+    @property
+    def has(self) -> np.ndarray:
+        """For each of its images, whether the session has it."""
+        return self.shown(self.load()[*self.places[-_SAMPLES:].T]).any(0)[:-1]
 
     def volume(self) -> Volume:
         return Volume(from_stack(self.shown(self.load())), self.affine)

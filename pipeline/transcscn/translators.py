@@ -20,11 +20,14 @@ _OEDEMA_IN_FLAIR, _FLUID_IN_OEDEMA = 1.6, 0.3
 class Translator:
     """``apply`` goes from one side's images and region map to the other side's images.
 
-    One that goes ``by_tissues`` knows nothing of the scalp, or of what a scan shows besides its tissues.
+    Training sees its results with ``noise``, which keeps a network from decoding their faintest traces of the
+    original. ``blotches`` stand for the ways in which a real scan varies that the other contrast does not show.
     """
 
     apply: Callable[[Volume], np.ndarray]
-    by_tissues: bool = False
+    noise: float = 0.04
+    blotches: bool = False
+    knows_scalp: bool = True
 
 
 def _tissue_levels(examples: Sequence[Example], channel: int, contrast: str) -> dict[str, float]:
@@ -56,7 +59,7 @@ def _tissue_map(given: list[dict[str, float]], wanted: list[dict[str, float]]) -
         image, levels = next(pair for pair in zip(side.data, given, strict=False) if pair[0].any())
         return _mapped(image, levels, wanted)
 
-    return Translator(apply, by_tissues=True)
+    return Translator(apply, blotches=True, knows_scalp=False)
 
 
 def tissue_translators(

@@ -1,12 +1,13 @@
 """Learning from sessions that have only the source or only the target, by making pairs of them.
 
-No network is asked to predict a mere translation, whose faults it would learn. So real targets are
-translated *back* into rough sources, and real sources into rough targets only for the backward network.
+A network that is asked to predict a mere translation learns its faults. So real targets are translated *back* into
+rough sources, and real sources into rough targets mainly for the backward network.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from .slicing import Example
 from .synthesizer import Synthesizer
 from .training import Run, Trained, train
 from .translators import Translator, tissue_translators
+
+_TIMES_AS_OFTEN = 6  # In adaptation without pairs: examples with a real target, over each other kind.
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,12 @@ def _limited(settings: SynthesisSettings, real_pairs: int = 0) -> SynthesisSetti
     return replace(settings, steps=min(settings.steps, settings.unpaired_steps * max(real_pairs, 1)))
 
 
+def _swapped(pair: Example) -> Example:
+    """With its target first. A source that the session lacks is not to be predicted as blank."""
+    *sources, _ = pair.has
+    return pair.only(len(sources), *(at if has else None for at, has in enumerate(sources)))
+
+
 class _Teacher:
     """Makes the examples for the final network. Each method also gives a forward translation."""
 
@@ -67,9 +76,11 @@ class _Teacher:
         weights = train(examples, [], inputs, self.brief, self.run, f"{self.name}-{name}").weights
         return Translator(partial(apply_network, weights, settings=self.brief, device=self.run.device))
 
+    def _ahead(self, forward: Translator, name: str) -> list[Example]:
+        return translated(self.sources, forward, self.run, f"{self.name}-{name}-source", are_sources=True)
+
     def _backward(self, pairs: Sequence[Example], forward: Translator, name: str) -> Translator:
-        ahead = translated(self.sources, forward, self.run, f"{self.name}-{name}-source", are_sources=True)
-        swapped = [pair.only(self.inputs, *range(self.inputs)) for pair in mixture(pairs, ahead)]
+        swapped = [_swapped(pair) for pair in mixture(pairs, self._ahead(forward, name))]
         return self._helper(swapped, 1, f"{name}-backward")
 
     def _back(self, backward: Translator, name: str) -> list[Example]:
@@ -98,15 +109,37 @@ class _Teacher:
                 forward = self._helper(examples, self.inputs, f"{name}-forward")
         return examples, forward
 
-    def guided(self, guides: Guides) -> tuple[list[Example], Translator]:
-        """Networks from elsewhere translate both ways."""
-        *sources, target = self.contrasts
-        device = self.run.device
-        forward = Translator(lambda side: guides.start.apply(side, sources, device))
-        backward = Translator(
-            lambda side: np.concatenate([one.apply(side, [target], device) for one in guides.backward])
+    def _by_each(self, backward: Sequence[Synthesizer]) -> Translator:
+        target, device = self.contrasts[-1:], self.run.device
+        return Translator(
+            lambda side: np.concatenate([one.apply(side, target, device) for one in backward]), blotches=True
         )
-        return mixture(self.pairs or self._registered(forward, 0), self._back(backward, "guided")), forward
+
+    def _adapted(self, backward: Synthesizer, source: int, examples: Sequence[Example]) -> Synthesizer:
+        """A backward network learns to draw one source as the study's scanner does."""
+        swapped = [example.only(self.inputs, source) for example in examples if example.has[source]]
+        if not swapped:  # A rare source may be among none of the sessions that were translated.
+            return backward
+        steps, rate = ceil(self.brief.steps / 2), self.brief.learning_rate
+        settings = replace(backward.settings, steps=steps, learning_rate=rate, augmentation=self.brief.augmentation)
+        target, name = self.contrasts[-1], f"{self.name}-backward-{self.contrasts[source]}"
+        weights = train(swapped, [], 1, settings, self.run, name, backward.taking([target])).weights
+        return Synthesizer(weights, (target,), settings, float(swapped[0].spacing[:2].mean()))
+
+    def guided(self, guides: Guides) -> tuple[list[Example], Translator]:
+        """Networks from elsewhere translate both ways: the backward ones as they came, and again once adapted.
+
+        With no real pair, the start's own translations keep the image sharp, which registered targets would blur.
+        """
+        forward = Translator(lambda side: guides.start.apply(side, self.contrasts[:-1], self.run.device))
+        pairs = self.pairs or self._registered(forward, 0)
+        rough = self._ahead(replace(forward, blotches=True), "rough")
+        lessons = mixture(pairs, rough, rough)
+        adapted = [self._adapted(one, source, lessons) for source, one in enumerate(guides.backward)]
+        back = self._back(self._by_each(guides.backward), "guided") + self._back(self._by_each(adapted), "adapted")
+        if self.pairs:
+            return mixture(pairs, back), forward
+        return mixture(pairs, self._ahead(replace(forward, noise=0), "own"), *[back] * _TIMES_AS_OFTEN), forward
 
 
 def train_unpaired(

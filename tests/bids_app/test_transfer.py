@@ -122,13 +122,14 @@ def test_the_bundled_models_need_no_training_and_know_a_foreign_scan(scans, sour
     assert "look unlike" in outputs.warnings[0]
 
 
-def test_the_bundled_model_is_adapted_without_pairs(scans, tmp_path):
+@pytest.mark.parametrize(("sources", "lone"), [(("T2w",), ["T2w"]), (ANY, ["T2w", "FLAIR"])])
+def test_the_bundled_model_is_adapted_without_pairs(scans, sources, lone, tmp_path):
     sessions = [
         SlicedSession(**scans.only(c).save_slices(tmp_path / f"{c}.npy", 3.0), contrasts=[c], pixel_mm=3.0, role=role)
-        for c, role in (("T2w", "sources"), ("T1w", "targets"))
+        for c, role in (dict.fromkeys(lone, "sources") | {"T1w": "targets"}).items()
     ]
     settings = SynthesisSettings(unpaired_steps=100, batch_size=4, crop=16)
-    model = Course(Task(("T2w",), "T1w"), sessions, settings, Run(), bundled_model("T1w")).model(False)
+    model = Course(Task(sources, "T1w"), sessions, settings, Run(), bundled_model("T1w")).model(False)
     made, real = model.make(scans.only("T2w")).image.data, scans.images["T1w"].data
     assert correlation(made, real, scans.brain) > 0.8
     assert made[scans.brain].mean() == pytest.approx(real[scans.brain].mean(), rel=0.1)
