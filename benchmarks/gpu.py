@@ -58,7 +58,7 @@ def training() -> None:
     weights, seconds = timed(lambda: train(examples, [], 1, settings, Run(device="cuda")).weights)
 
     def scores(images: list[Volume]) -> dict[str, float]:
-        return pd.DataFrame(map(image_scores, [real for _, real in tests], images)).mean().to_dict()
+        return pd.DataFrame(map(image_scores, [real for _, real in tests], images, strict=True)).mean().to_dict()
 
     for device in ("cpu", "cuda"):
         train(examples, [], 1, replace(brief, steps=2), Run(device=device))
@@ -82,7 +82,7 @@ def registration() -> None:
 
     def overlap_at(places: list[np.ndarray]) -> float:
         matrices = [np.linalg.solve(one["labels_grid"], one["affine"]) for one in stored]
-        voxels = map(transform_points, matrices, places)
+        voxels = map(transform_points, matrices, places, strict=True)
         return overlap(
             "oasis", [map_coordinates(s["labels"], at, order=0) for s, at in zip(stored, voxels, strict=True)]
         )

@@ -30,7 +30,7 @@ def _limits(name: str) -> list[list[int]]:
 
 def granted_cores() -> int:
     """The fewest that affinity, control groups and SLURM allow."""
-    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    counts = [os.process_cpu_count() or 1]
     version_1 = [q + p for q, p in zip(_limits("cpu/cpu.cfs_quota_us"), _limits("cpu/cpu.cfs_period_us"), strict=False)]
     counts += [ceil(quota / period) for quota, period in _limits("cpu.max") + version_1]
     return min(*counts, int(os.environ.get("SLURM_CPUS_PER_TASK") or counts[0]))
@@ -45,7 +45,7 @@ def granted_gigabytes() -> float:
 
 
 def _is_writable(folder: Path) -> bool:
-    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
     return existing.is_dir() and os.access(existing, os.W_OK)
 
 

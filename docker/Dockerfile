@@ -1,12 +1,12 @@
 # Build from the repository's root. docs/clusters.md gives the commands for each variant.
-ARG BASE=python:3.12.11-slim-bookworm
+ARG BASE=python:3.14.8-slim-bookworm
 
 FROM ${BASE} AS app
 # "cuda12" or "cuda13" adds CuPy with its CUDA libraries; the host needs only a driver.
 ARG CUDA=
 RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
 COPY . /src
-RUN python3.12 -m venv /opt/sparsebrain \
+RUN python3.14 -m venv /opt/sparsebrain \
     && /opt/sparsebrain/bin/pip install --no-cache-dir --constraint /src/docker/constraints.txt "/src${CUDA:+[$CUDA]}" \
     && rm -r /src
 ENV PATH=/opt/sparsebrain/bin:$PATH PYTHONNOUSERSITE=1

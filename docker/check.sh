@@ -12,14 +12,14 @@ mkdir -p "${1:?usage: check.sh SCRATCH [image] [container] [slurm]}"
 cd "$1"
 shift
 
-# Debian with Python 3.12, in place of the Dockerfile's base image.
+# Debian with Python 3.14, in place of the Dockerfile's base image.
 build_base() {
     local mirror container
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | sed -n 1p)
     debootstrap --variant=minbase --include=ca-certificates bookworm rootfs "$mirror" >debootstrap.log
-    micromamba create --quiet --yes --prefix "$PWD/python" --relocate-prefix /opt/python --channel conda-forge python=3.12
+    micromamba create --quiet --yes --prefix "$PWD/python" --relocate-prefix /opt/python --channel conda-forge python=3.14
     cp -a python rootfs/opt/python
-    ln -s /opt/python/bin/python3.12 rootfs/usr/local/bin/python3.12
+    ln -s /opt/python/bin/python3.14 rootfs/usr/local/bin/python3.14
     cp /etc/ssl/certs/ca-certificates.crt rootfs/opt/host.crt
     container=$(buildah from scratch)
     buildah add --quiet "$container" rootfs /

@@ -1,7 +1,6 @@
 """One subject's sessions: their own template, and the way through it to another space."""
 
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +52,8 @@ class BuildSubjectTemplate(Step):
         by_tissues = len(set(inputs.contrasts)) > 1
         looks = [Looks(contrast, _T1W_LEVELS) if by_tissues else None for contrast in inputs.contrasts]
         lesions = inputs.lesion_files or [None] * len(looks)
-        subjects = list(
-            map(partial(read_subject, skull=True), inputs.in_files, inputs.mask_files, inputs.poses, lesions, looks)
-        )
+        scans = zip(inputs.in_files, inputs.mask_files, inputs.poses, lesions, looks, strict=True)
+        subjects = [read_subject(*scan, skull=True) for scan in scans]
         require(len({one.image.is_slice for one in subjects}) == 1, "its sessions mix single slices and volumes")
         contrast = "T1w" if by_tissues else inputs.contrasts[0]
         settings = replace(inputs.settings, template_rounds=1)  # One person's scans start nearly aligned.

@@ -57,7 +57,7 @@ class StartTemplate(Step):
 
     def _subjects(self) -> Iterator[Subject]:
         """Without lesion masks: the mean is too rough to show a lesion, and `MatchTemplate` reports a bad mask."""
-        return map(read_subject, self.inputs.in_files, self.inputs.mask_files, self.inputs.poses)
+        return map(read_subject, self.inputs.in_files, self.inputs.mask_files, self.inputs.poses, strict=True)
 
     def _compute(self, folder: Path) -> dict[str, Any]:
         grids = [subject.image.holding(np.broadcast_to(0, subject.image.shape)) for subject in self._subjects()]

@@ -36,7 +36,7 @@ class Transform:
     target: str
     steps: tuple[np.ndarray | Volume, ...]
 
-    def then(self, onward: "Transform") -> "Transform":
+    def then(self, onward: Transform) -> Transform:
         """From this one's source to the target of ``onward``, which must start where this one ends."""
         if onward.source != self.target:
             raise ValueError(f"a transform to {self.target} cannot go on with one from {onward.source}")

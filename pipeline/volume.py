@@ -74,7 +74,7 @@ class Volume:
         """Other data on the same grid."""
         return type(self)(data, self.affine)
 
-    def same_grid(self, other: "Volume") -> bool:
+    def same_grid(self, other: Volume) -> bool:
         return self.shape == other.shape and np.allclose(self.affine, other.affine, rtol=0, atol=SAME_PLACE_MM)
 
     def cropped(self, box: tuple[slice, ...]) -> Self:
@@ -120,7 +120,7 @@ class Volume:
                 values *= abs(position - (size - 1) / 2) <= size / 2
         return values.reshape(*self.data.shape[:-3], *voxels.shape[1:])
 
-    def onto(self, grid: "Volume", matrix: np.ndarray | None = None, extend: bool = False) -> Self:
+    def onto(self, grid: Volume, matrix: np.ndarray | None = None, extend: bool = False) -> Self:
         """Interpolated on ``grid``. ``matrix`` maps the grid's millimetres to this volume's."""
         target = grid.affine if matrix is None else matrix @ grid.affine
         if self.same_grid(Volume(grid.data, target)):
@@ -133,7 +133,7 @@ class Volume:
             slabs.append(self.at(transform_points(to_voxels @ translation([first, 0, 0]), indices), extend))
         return type(self)(array_module(self.data).concatenate(slabs, axis=-3), grid.affine)
 
-    def averaged_onto(self, grid: "Volume") -> Self:
+    def averaged_onto(self, grid: Volume) -> Self:
         """On a grid with the same axes. Each of its voxels gets the mean of what it covers."""
         matrix = np.linalg.solve(self.affine, grid.affine)
         axes = zip(self.shape, grid.shape, matrix.diagonal(), matrix[:, 3], strict=False)

@@ -104,7 +104,7 @@ class Workflow(LiterateWorkflow):
         self._feed(node, inputs)
         return Outputs(node)
 
-    def nest(self, workflow: "Workflow", **inputs: Any) -> Outputs:
+    def nest(self, workflow: Workflow, **inputs: Any) -> Outputs:
         """Add a workflow, by way of its ``inputnode`` and ``outputnode``."""
         self._feed(workflow, inputs, "inputnode.")
         for node in workflow.steps():

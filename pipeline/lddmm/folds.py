@@ -57,7 +57,7 @@ class _Neighbourhood:
             place = voxels // stride % size
             self.sides.append((voxels - stride * (place > 0), voxels + stride * (place < size - 1)))
 
-    def grown(self) -> "_Neighbourhood":
+    def grown(self) -> _Neighbourhood:
         touched = [self.voxels, *(side for pair in self.sides for side in pair)]
         xp = array_module(self.voxels)
         return _Neighbourhood(xp.unique(xp.concatenate(touched)), self.shape)
@@ -71,7 +71,7 @@ class _Neighbourhood:
             steps.append((into, out))
         return steps
 
-    def folded(self, moves: Array) -> "_Neighbourhood":
+    def folded(self, moves: Array) -> _Neighbourhood:
         return _Neighbourhood(self.voxels[_least_determinant(self._steps(moves)) < LEAST_JACOBIAN], self.shape)
 
     def inflate(self, moves: Array, spacing: np.ndarray) -> None:

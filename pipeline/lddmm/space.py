@@ -62,10 +62,10 @@ class Space:
         self.momentum_grid = self.image if self.scalar else self.grid
 
     @cached_property
-    def _coarser(self) -> "Space":
+    def _coarser(self) -> Space:
         return Space(self.template, self.settings, 2 * self.shrink)
 
-    def level(self, halvings: int) -> "Space":
+    def level(self, halvings: int) -> Space:
         """The space whose resolution is this one's, halved so many times."""
         return self._coarser.level(halvings - 1) if halvings else self
 

@@ -18,17 +18,17 @@ _EPSILON = 1e-5
 class Node:
     """A value, with the way its gradient flows back to the tracked values it was made from."""
 
-    def __init__(self, value: Array, *inputs: tuple["Node", Pullback], tracked: bool = False) -> None:
+    def __init__(self, value: Array, *inputs: tuple[Node, Pullback], tracked: bool = False) -> None:
         self.value = value
         self.inputs = [(node, pullback) for node, pullback in inputs if node.tracked]
         self.tracked: bool = tracked or bool(self.inputs)
         self.gradient: Array = None
         self.age = next(_clock)
 
-    def __add__(self, other: "Node") -> "Node":
+    def __add__(self, other: Node) -> Node:
         return Node(add(self.value, other.value), (self, lambda g: g), (other, lambda g: g))
 
-    def __mul__(self, factor: float) -> "Node":
+    def __mul__(self, factor: float) -> Node:
         return Node(self.value * factor, (self, lambda g: g * factor))
 
 

@@ -110,9 +110,9 @@ class Example:
     load: Loader
     affine: np.ndarray
     images: tuple[int | None, ...] | None = None
-    whole: "Example | None" = None
+    whole: Example | None = None
 
-    def only(self, *images: int | None) -> "Example":
+    def only(self, *images: int | None) -> Example:
         """The same example with only these images, in this order."""
         chosen = tuple(image if image is None or self.images is None else self.images[image] for image in images)
         return Example(self.load, self.affine, chosen, self.whole or self)

@@ -218,7 +218,7 @@ def test_only_a_change_makes_a_rerun_work(study, derivatives, tmp_path):
 
 
 def test_cores_are_the_fewest_granted(monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
     for quota, cores in (("max 100000", 64), ("550000 100000", 6)):
