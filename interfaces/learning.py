@@ -184,6 +184,14 @@ class Course:
     def _starting_network(self, start: SynthesisModel) -> Synthesizer:
         return start.synthesizer if self.task.sources == ANY else start.synthesizer_for(self.sources)
 
+    def _foreignness_to(self, start: SynthesisModel) -> float:
+        giving = [one for one in self.sessions if one.role != "targets"]
+        return float(np.nan_to_num(np.median([start.foreignness(one.scans()) for one in giving[:_MANY]])))
+
+    def _guides(self, start: SynthesisModel) -> Guides:
+        backward = [bundled_model(source).synthesizer for source in self.sources]
+        return Guides(self._starting_network(start), backward, start.general, self._foreignness_to(start))
+
     def with_better_start(self) -> Self:
         """Without its start, if that loses a short race against a new network on the pairs."""
         training, validation = self._cohort("training").pairs, self._cohort("validation").pairs
@@ -201,7 +209,7 @@ class Course:
         settings, takes_any = self._paced(self._share), self.task.sources == ANY
         start = self._starting_network(self.start) if self.start else None
         if training.sources or training.targets:
-            guides = Guides(start, [bundled_model(source).synthesizer for source in sources]) if start else None
+            guides = self._guides(self.start) if self.start else None
             contrasts = [*sources, self.task.target]
             trained = train_unpaired(training, validation, contrasts, settings, self.run, guides, takes_any, name)
         else:
@@ -232,6 +240,8 @@ class Course:
             general = start.general or start.synthesizer
             about["general"] = {"sources": list(general.sources), "pixel_mm": general.pixel_mm}
             arrays = arrays | under("general", general.weights)
+            if start.general and not self._pairs:
+                about["inherited_foreignness"] = self._foreignness_to(start)
         return SynthesisModel(about, arrays)
 
     def model(self, cross_validate: bool) -> SynthesisModel:

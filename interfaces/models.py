@@ -229,8 +229,8 @@ class SynthesisModel(Model):
         distance, grid = self.foreignness(scans), scans.region
         images = scans.among(self.about.get("looks", {})).normalised(self.is_standardised)
         stack = grid.holding(np.stack([one.data for one in (*images, grid)], dtype=np.float32))
-        own = self.synthesizer_for(scans.images)
-        made = hedged(own, self.general, stack, list(scans.images), distance, device, self.has_uncertainty)
+        own, inherited = self.synthesizer_for(scans.images), self.about.get("inherited_foreignness", 0)
+        made = hedged(own, self.general, stack, list(scans.images), distance, device, self.has_uncertainty, inherited)
         image, uncertainty = made[0], None
         if self.has_uncertainty:
             reach = made[1] * np.float32(self.about["interval_scale"])

@@ -37,6 +37,10 @@ class Synthesizer:
         return on_own_grid([stack.holding(image) for image in images], region, self.pixel_mm, make).data
 
 
+def _strength(foreignness: float) -> float:
+    return min(2 * (foreignness / FOREIGN - 1), 1) if foreignness > FOREIGN else 0
+
+
 def hedged(
     own: Synthesizer,
     general: Synthesizer | None,
@@ -45,17 +49,17 @@ def hedged(
     foreignness: float,
     device: str = "cpu",
     with_errors: bool = True,
+    inherited: float = 0,
 ) -> np.ndarray:
     """What a study's ``own`` network makes of a stack, and its expected errors.
 
     As the scans get foreign the errors widen, and the ``general`` network is given a say, since it errs in other
-    ways. Both begin at the flag, and are at their full size half as far again.
+    ways. Both begin at the flag, and are at their full size half as far again. A network that was adapted without
+    pairs has ``inherited`` its study's foreignness to its start, and gives at least the say that goes with that.
     """
     made = own.apply(stack, contrasts, device, with_errors)
-    if not foreignness > FOREIGN:
-        return made
-    strength = min(2 * (foreignness / FOREIGN - 1), 1)
-    if general and {*contrasts} <= {*general.sources}:
-        made += strength * _GENERAL_SHARE * (general.apply(stack, contrasts, device, with_errors) - made)
-    made[1:] *= _WIDENING**strength
+    say = _GENERAL_SHARE * max(_strength(foreignness), _strength(inherited))
+    if say and general and {*contrasts} <= {*general.sources}:
+        made += say * (general.apply(stack, contrasts, device, with_errors) - made)
+    made[1:] *= _WIDENING ** _strength(foreignness)
     return made

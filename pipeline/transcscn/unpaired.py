@@ -16,7 +16,7 @@ from .pseudo_pairs import couples, registered, translated
 from .settings import SynthesisSettings
 from .sharing import every_choice, mixture
 from .slicing import Example
-from .synthesizer import Synthesizer
+from .synthesizer import Synthesizer, hedged
 from .training import Run, Trained, train
 from .translators import Translator, tissue_translators
 
@@ -42,10 +42,15 @@ class Cohort:
 
 @dataclass(frozen=True)
 class Guides:
-    """Networks from elsewhere: the ``start`` to adapt, and for each source one that makes it ``backward``."""
+    """Networks from elsewhere: the ``start`` to adapt, and for each source one that makes it ``backward``.
+
+    The start translates as `hedged` has it, given its ``general`` network and the study's ``foreignness`` to it.
+    """
 
     start: Synthesizer
     backward: Sequence[Synthesizer]
+    general: Synthesizer | None = None
+    foreignness: float = 0
 
 
 def _limited(settings: SynthesisSettings, real_pairs: int = 0) -> SynthesisSettings:
@@ -131,7 +136,8 @@ class _Teacher:
 
         With no real pair, the start's own translations keep the image sharp, which registered targets would blur.
         """
-        forward = Translator(lambda side: guides.start.apply(side, self.contrasts[:-1], self.run.device))
+        how = self.contrasts[:-1], guides.foreignness, self.run.device
+        forward = Translator(lambda side: hedged(guides.start, guides.general, side, *how, with_errors=False))
         pairs = self.pairs or self._registered(forward, 0)
         rough = self._ahead(replace(forward, blotches=True), "rough")
         lessons = mixture(pairs, rough, rough)

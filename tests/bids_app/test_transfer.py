@@ -21,6 +21,7 @@ from sparsebrain.interfaces.scoring import ScoreImage
 from sparsebrain.interfaces.study import ANY, Task
 from sparsebrain.interfaces.synthesis import Synthesize
 from sparsebrain.pipeline.contrasts import CONTRASTS
+from sparsebrain.pipeline.looks import FOREIGN
 from sparsebrain.pipeline.metrics import correlation
 from sparsebrain.pipeline.transcscn import BRAIN, Run, SynthesisSettings
 
@@ -134,6 +135,11 @@ def test_the_bundled_model_is_adapted_without_pairs(scans, sources, lone, tmp_pa
     assert correlation(made, real, scans.brain) > 0.8
     assert made[scans.brain].mean() == pytest.approx(real[scans.brain].mean(), rel=0.1)
     assert model.general.sources == bundled_model("T1w").sources
+    assert "inherited_foreignness" not in model.about
+
+    elsewhere = replace(model, about=model.about | {"looks": bundled_model("T1w").about["looks"]})
+    again = Course(Task(sources, "T1w"), sessions, replace(settings, steps=2), Run(), elsewhere).model(False)
+    assert again.about["inherited_foreignness"] > FOREIGN
 
 
 def test_each_choice_of_sources_that_many_pairs_show_gets_a_specialist(scans, tmp_path):

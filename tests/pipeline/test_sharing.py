@@ -81,6 +81,8 @@ def test_a_foreign_scan_gets_wider_errors_and_the_general_networks_say(rng):
     image, errors = hedged(own, general, stack, ["T1w"], 3 * FOREIGN)
     np.testing.assert_allclose(image, (alone[0][0] + alone[1][0]) / 2, atol=1e-5)
     assert errors.mean() > 1.2 * np.mean(alone, axis=0)[1].mean()
+    at_home = hedged(own, general, stack, ["T1w"], 0, inherited=3 * FOREIGN)
+    np.testing.assert_allclose(at_home, np.mean(alone, axis=0), atol=1e-5)
 
 
 def test_the_bundled_recipe_teaches_a_target_from_either_source(rng):
