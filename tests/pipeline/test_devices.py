@@ -64,11 +64,14 @@ def test_those_cases_reach_every_kernel(stand_in, monkeypatch):
     assert {kernel.name for kernel in every(CudaKernel) if not kernel.name.startswith("formula_")} <= reached
 
 
-def test_every_formula_gives_its_own_values_as_a_kernel(cuda, rng):
+def test_every_formula_gives_its_own_values_as_a_kernel(cuda):
     formulas = every(CudaFormula)
     assert len(formulas) > 10
     for traced in formulas:
-        arguments = rng.uniform(0.1, 1, (len(inspect.signature(traced.formula).parameters), 300)).astype(np.float32)
+        rng = np.random.default_rng(0)  # Anew for each, since the collector's order varies.
+        names = np.array(list(inspect.signature(traced.formula).parameters))
+        arguments = rng.uniform(0.1, 1, (len(names), 300)).astype(np.float32)
+        arguments[names == "power"] += 2  # A mean of squares exceeds the means' squares; SSIM has a pole elsewhere.
         expected = np.atleast_2d(traced.formula(*arguments.astype(float)))
         assert_all_close(traced.stacked(*cuda.asarray(arguments)).reshape(expected.shape), expected)
 
