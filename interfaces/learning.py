@@ -190,7 +190,8 @@ class Course:
 
     def _guides(self, start: SynthesisModel) -> Guides:
         backward = [bundled_model(source).synthesizer for source in self.sources]
-        return Guides(self._starting_network(start), backward, start.general, self._foreignness_to(start))
+        distance = self._foreignness_to(start) if start.general else 0  # It only sets the general network's say.
+        return Guides(self._starting_network(start), backward, start.general, distance)
 
     def with_better_start(self) -> Self:
         """Without its start, if that loses a short race against a new network on the pairs."""
@@ -207,7 +208,6 @@ class Course:
         training, validation, sources = self._cohort("training"), self._cohort("validation"), self.sources
         require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
         settings, takes_any = self._paced(self._share), self.task.sources == ANY
-        start = self._starting_network(self.start) if self.start else None
         if training.sources or training.targets:
             guides = self._guides(self.start) if self.start else None
             contrasts = [*sources, self.task.target]
@@ -216,7 +216,7 @@ class Course:
             examples, held = training.pairs, validation.pairs
             if takes_any:
                 examples, held = every_choice(examples, len(sources)), every_choice(held, len(sources))
-            weights = start.taking(sources) if start else None
+            weights = self._starting_network(self.start).taking(sources) if self.start else None
             trained = train(examples, held, len(sources), settings, self.run, name, weights)
         model = described(trained, self.task, sources, self.sessions, self.settings)
         specialists = [self._specialist(model.synthesizer, choice, name) for choice in self._specialties]
