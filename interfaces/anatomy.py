@@ -27,12 +27,12 @@ def anatomy_model() -> AnatomyModel:
     return AnatomyModel.load(FOLDER / ANATOMY_NAME / MODEL_FILE)
 
 
-def tissues_of(brain: Volume, mask: np.ndarray, contrast: str) -> np.ndarray:
+def tissues_of(brain: Volume, mask: np.ndarray, contrast: str, found: Outline | None = None) -> np.ndarray:
     """GM, WM and CSF of a corrected brain. The model cannot read a single slice, so the built-in segmenter does."""
     if brain.is_slice:
         return segment(brain, mask, contrast)
     networks = anatomy_model().networks
-    return find_tissues(networks, brain, mask, outline(networks, brain))
+    return find_tissues(networks, brain, mask, found or outline(networks, brain))
 
 
 def write_outline(path: Path, found: Outline) -> Path:

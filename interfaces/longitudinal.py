@@ -59,12 +59,13 @@ class BuildSubjectTemplate(Step):
         settings = replace(inputs.settings, template_rounds=1)  # One person's scans start nearly aligned.
         template = build_template(subjects, settings)
         brain = template.data > _FAINTEST
-        if not template.is_slice:
-            brain &= outline(anatomy_model().networks, template).brain(template)
+        found = None if template.is_slice else outline(anatomy_model().networks, template)
+        if found:
+            brain &= found.brain(template)
         arrays = {
             "template": template.data,
             "affine": template.affine,
-            "tissues": tissues_of(template, brain, contrast),
+            "tissues": tissues_of(template, brain, contrast, found),
         }
         about = {"kind": "template", "space": SUBJECT_SPACE, "contrast": contrast, "scans": len(subjects), "stages": 0}
         about |= {"subjects": {}, "settings": {"registration": asdict(settings)}}
