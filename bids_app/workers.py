@@ -103,7 +103,11 @@ class WatchfulPlugin(MultiProcPlugin):
         return [pool for pool in self.workers.card_pools if pool not in self.on_cards or self.on_cards[pool].done()]
 
     def _sort_jobs(self, jobids: Any, scheduler: str = "tsort") -> list[int]:
-        """A step that finds no free card is held back, so that it keeps no core from the others."""
+        """By their folders, so that sessions end one after another and not all at the last moment.
+
+        A step that finds no free card is held back, so that it keeps no core from the others.
+        """
+        jobids = sorted(jobids, key=lambda job: self.procs[job].output_dir())
         jobs, free, asked = super()._sort_jobs(jobids, scheduler), len(self.free_cards()), count(1)
         return [job for job in jobs if not (self.workers.card_pools and self.wants_gpu(job)) or next(asked) <= free]
 

@@ -273,3 +273,10 @@ def test_the_private_methods_that_we_override_are_still_nipypes():
 
 def test_the_boutiques_descriptor_is_the_parsers():
     assert json.loads((Path(__file__).parents[2] / "docker" / "boutiques.json").read_text()) == descriptor()
+
+
+def test_a_session_is_finished_before_the_next_is_half_done(slices, tmp_path):
+    out, work = tmp_path / "other", tmp_path / "work"
+    slices.run("participant", "--models", slices.out / "models", "-w", work, "--participant-label", "1", "2", out=out)
+    steps = sorted(path.stat().st_mtime_ns for path in work.rglob("sub-2/**/result_*.pklz"))
+    assert (out / "logs/sessions/sub-1.json").stat().st_mtime_ns <= steps[len(steps) // 2]
