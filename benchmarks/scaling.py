@@ -47,6 +47,8 @@ def levels(name: str, bids: Path, *training: object) -> pd.DataFrame:
         "participant": seconds_in_steps(out / "work" / "apply") / CORES,
         "one subject, one core": seconds_in_steps(alone),
     }
+    for work in (out / "work", alone):
+        shutil.rmtree(work)  # They hold half a gigabyte for each session.
     return table.assign(computing=pd.Series(busy) / table.seconds)
 
 
