@@ -36,7 +36,7 @@ STORE = PairsOnly()
 
 def sliced(case: Case) -> SlicedSession:
     contrast, role = SIDES[case.name.split("_")[0].removeprefix("sub-")]
-    facts = case.scans(contrast).save_slices(RESULTS / f"ablation-{case.name}.npy", 1.0)
+    facts = case.scans(contrast).save_slices(RESULTS / f"ablation-{case.name}.npy", 1.0, sketched=[contrast])
     return SlicedSession(**facts, contrasts=[contrast], role=role)
 
 

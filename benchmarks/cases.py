@@ -9,8 +9,9 @@ import pandas as pd
 from common import CORES, DATA, RESULTS, subjects
 
 from sparsebrain.interfaces.aligned import AlignedScans
+from sparsebrain.interfaces.anatomy import sketch_of
 from sparsebrain.interfaces.files import read_json, write_json
-from sparsebrain.interfaces.images import read, read_mask
+from sparsebrain.interfaces.images import read, read_mask, write
 from sparsebrain.interfaces.looks import looks_of
 from sparsebrain.interfaces.models import SynthesisModel, load_models
 from sparsebrain.interfaces.study import Task
@@ -58,12 +59,19 @@ class Case:
             write_json(path, dict(looks_of(self.on(contrast, contrast), self.brain(contrast), contrast)))
         return read_json(path)
 
+    def sketch(self, contrast: str) -> Volume:
+        path = RESULTS / "looks" / f"{self.study}-{self.name}-{contrast}-sketch.nii"
+        if not path.exists():
+            write(path, sketch_of(self.on(contrast, contrast), self.brain(contrast), contrast))
+        return read(path)
+
     def scans(self, *contrasts: str) -> AlignedScans:
         """On the first one's grid, in the brain that all of them cover."""
         images = {contrast: self.on(contrasts[0], contrast) for contrast in contrasts}
         brain = self.brain(contrasts[0]) & np.all([image.data > 0 for image in images.values()], axis=0)
         looks = {contrast: self.looks(contrast) for contrast in contrasts}
-        return AlignedScans(images, looks, images[contrasts[0]].holding(BRAIN * brain))
+        first = contrasts[0]
+        return AlignedScans(images, looks, images[first].holding(BRAIN * brain), {first: self.sketch(first)})
 
     def lesion_contrast(self, image: Volume, brain: np.ndarray) -> float:
         """The lesions' mean over the rest's median, minus 1."""

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ..interfaces.files import digest, file_digest, file_stamp, read_json
 from ..interfaces.jobs import Timeline
-from ..interfaces.models import MODEL_FILE, TEMPLATE_NAME
+from ..interfaces.models import TEMPLATE_NAME
+from ..interfaces.stored import MODEL_FILE
 from ..interfaces.study import STUDY_SPACE, Session
 from .records import Derivative, Origin
 

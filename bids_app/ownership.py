@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..interfaces.files import atomic, content_digest, digest, file_digest, read_json, write_json
-from ..interfaces.models import MODEL_FILE
+from ..interfaces.stored import MODEL_FILE
 from ..interfaces.study import Session
 from ..pipeline.errors import require
 from .records import Derivative, Record, record_paths

@@ -11,4 +11,5 @@ def prepared_scan(raw: Scan, outcome: Outcome) -> PreparedScan:
     found, corrected, brain = (outcome.outputs(step, part) for step in (LocateBrain, CorrectBias, ExtractBrain))
     files = corrected["out_file"], brain["mask_file"], brain["region_file"]
     looks = (step.outputs["out_file"] for step in outcome.steps if (step.interface, step.part) == (MeasureLooks, part))
-    return PreparedScan(raw, *files, found["pose"], found["stripped"], next(looks, None))
+    outline = found.get("outline_file") or None
+    return PreparedScan(raw, *files, found["pose"], found["stripped"], next(looks, None), outline)

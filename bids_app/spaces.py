@@ -11,9 +11,10 @@ from ..interfaces import bundled
 from ..interfaces.derivatives import pack
 from ..interfaces.files import digest, file_digest, json_text, sidecar_of
 from ..interfaces.images import write
-from ..interfaces.models import MODEL_FILE, TemplateModel
+from ..interfaces.models import TemplateModel
 from ..interfaces.naming import template_mask_path, template_path
 from ..interfaces.standard import StandardTemplate, find_template, standard_model
+from ..interfaces.stored import MODEL_FILE
 from ..interfaces.study import MNI_SPACE, STUDY_SPACE
 from ..pipeline.errors import require
 from ..pipeline.lddmm.settings import RegistrationSettings

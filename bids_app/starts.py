@@ -6,7 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..interfaces.learning import bundled_model
-from ..interfaces.models import MODEL_FILE, Model, SynthesisModel, load_models
+from ..interfaces.models import Model, SynthesisModel, load_models
+from ..interfaces.stored import MODEL_FILE
 from ..interfaces.study import ANY, Task
 from ..pipeline.errors import require
 from ..pipeline.transcscn.settings import SynthesisSettings

@@ -14,8 +14,9 @@ import numpy as np
 from ..interfaces.derivatives import PublishModel
 from ..interfaces.files import digest, file_digest, file_stamp, read_json, remove_partial_files
 from ..interfaces.images import Header
-from ..interfaces.models import MODEL_FILE, Model
+from ..interfaces.models import Model
 from ..interfaces.preprocess import Coregister, LocateBrain
+from ..interfaces.stored import MODEL_FILE
 from ..interfaces.study import Context, Part, PreparedScan
 from ..interfaces.template import FEWEST_SUBJECTS
 from ..pipeline.contrasts import CONTRASTS
@@ -166,6 +167,7 @@ def _slicing(usable: list[_Ready], finest_mm: float) -> dict[str, Any]:
         "in_files": [[ready.first.image, *(step["out_file"] for step in ready.aligned)] for ready in usable],
         "coverage_files": [[step["coverage_file"] for step in ready.aligned] for ready in usable],
         "region_file": [ready.first.region for ready in usable],
+        "outline_file": [ready.first.outline for ready in usable],
         "contrasts": [list(ready.use.contrasts) for ready in usable],
         "looks_files": [[scan.looks for scan in ready.scans.values()] for ready in usable],
         "session": [ready.use.session.name for ready in usable],

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from ..interfaces import bundled, icbm
+from ..interfaces.anatomy import ANATOMY_NAME, AnatomyModel
 from ..interfaces.base import report_progress
-from ..interfaces.files import atomic, file_digest
+from ..interfaces.files import atomic, file_digest, load_arrays, save_arrays
 from ..interfaces.images import read
-from ..interfaces.models import ANATOMY_NAME, AnatomyModel, load_arrays, save_arrays, under
+from ..interfaces.stored import under
 from ..pipeline.anatomy.learning import learn
 from ..pipeline.anatomy.lessons import lessons_from
 from ..pipeline.anatomy.stages import NETWORKS

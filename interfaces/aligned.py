@@ -1,6 +1,7 @@
 """A session's scans on one grid, as synthesis takes them: whole, or sliced for training and kept on disk."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -9,18 +10,25 @@ import numpy as np
 
 from ..pipeline.anatomy.regions import BRAIN
 from ..pipeline.looks import Known, Looks, settled, standardised, with_looks
+from ..pipeline.transcscn.sharing import arranged
 from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
+from ..pipeline.transcscn.synthesizer import SKETCH
 from ..pipeline.volume import Volume
+from .anatomy import sketch_of
 from .checkpoints import mapped
 
 
 @dataclass(frozen=True)
 class AlignedScans:
-    """Corrected ``images`` in their own units, and their ``looks``, by contrast. ``region`` is their region map."""
+    """Corrected ``images`` in their own units, and their ``looks``, by contrast. ``region`` is their region map.
+
+    ``sketches`` holds those that are known already.
+    """
 
     images: dict[str, Volume]
     looks: dict[str, Looks]
     region: Volume
+    sketches: dict[str, Volume] = field(default_factory=dict)
 
     @property
     def brain(self) -> np.ndarray:
@@ -29,8 +37,11 @@ class AlignedScans:
     def mean(self, contrast: str) -> float:
         return float(self.images[contrast].data[self.brain].mean(dtype=float))
 
+    def sketch(self, contrast: str) -> Volume:
+        return self.sketches.get(contrast) or sketch_of(self.images[contrast], self.brain, contrast)
+
     def only(self, *contrasts: str) -> Self:
-        return type(self)({c: self.images[c] for c in contrasts}, {c: self.looks[c] for c in contrasts}, self.region)
+        return replace(self, images={c: self.images[c] for c in contrasts}, looks={c: self.looks[c] for c in contrasts})
 
     def among(self, known: Known) -> Self:
         """With the `settled` levels in place of its looks, given those of other scans."""
@@ -47,10 +58,12 @@ class AlignedScans:
             for contrast, image in self.images.items()
         ]
 
-    def save_slices(self, path: Path, pixel_mm: float, known: Known | None = None) -> dict[str, Any]:
-        """Write the stack, and give what a `SlicedSession` needs to know of it."""
+    def save_slices(
+        self, path: Path, pixel_mm: float, known: Known | None = None, sketched: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Write the stack, with the sketches of some scans after the images. Give what a `SlicedSession` needs."""
         levelled = self.among(known or {})
-        sliced = slice_stack(levelled.normalised(), self.region, pixel_mm)
+        sliced = slice_stack([*levelled.normalised(), *map(self.sketch, sketched)], self.region, pixel_mm)
         np.save(path, to_stack(sliced.data))
         return {
             "file": str(path),
@@ -58,6 +71,7 @@ class AlignedScans:
             "means": [self.mean(contrast) for contrast in self.images],
             "looks": list(self.looks.values()),
             "levels": list(levelled.looks.values()),
+            "sketched": list(sketched),
         }
 
 
@@ -71,6 +85,7 @@ class SlicedSession:
     looks: list[Looks]
     levels: list[Looks]
     contrasts: list[str]
+    sketched: Sequence[str] = ()
     pixel_mm: float = 1.0
     whole_head: bool = False
     role: str = "pairs"
@@ -82,12 +97,25 @@ class SlicedSession:
         return self.session.partition("_")[0]
 
     @cached_property
-    def example(self) -> Example:
+    def _whole(self) -> Example:
         return Example(mapped(self.file), np.array(self.affine))
+
+    @property
+    def example(self) -> Example:
+        """Of its scans alone."""
+        return self.showing(self.contrasts)
+
+    def showing(self, wanted: Sequence[str]) -> Example:
+        """With a channel for each of these contrasts. A `SKETCH` among them is of the first that the session has."""
+        first = next((contrast for contrast in wanted if contrast in self.contrasts), None)
+        sketches = [SKETCH if contrast == first else "" for contrast in self.sketched]
+        return arranged(self._whole, [*self.contrasts, *sketches], wanted)
 
     def scans(self) -> AlignedScans:
         """In their own units again, on the stack's grid."""
-        stack, images = self.example.volume(), {}
+        stack, images = self._whole.volume(), {}
         for data, contrast, levels, mean in zip(stack.data, self.contrasts, self.levels, self.means, strict=False):
             images[contrast] = stack.holding(with_looks(data, levels, contrast) if levels else data * mean)
-        return AlignedScans(images, dict(zip(self.contrasts, self.looks, strict=True)), stack.holding(stack.data[-1]))
+        *sketches, region = map(stack.holding, stack.data[len(images) :], strict=True)
+        looks = dict(zip(self.contrasts, self.looks, strict=True))
+        return AlignedScans(images, looks, region, dict(zip(self.sketched, sketches, strict=True)))

@@ -1,18 +1,36 @@
 """The bundled anatomy model, and the file in which one step hands its outline to the next."""
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ..pipeline.anatomy.detail import find_tissues
+from ..pipeline.anatomy.detail import find_tissues, in_mask
 from ..pipeline.anatomy.outline import Outline, outline
 from ..pipeline.anatomy.tissues import segment
+from ..pipeline.anatomy.views import Networks
+from ..pipeline.transcscn.network import Network
 from ..pipeline.volume import Volume
 from .bundled import FOLDER
-from .models import ANATOMY_NAME, MODEL_FILE, AnatomyModel, load_arrays
+from .files import load_arrays
+from .stored import MODEL_FILE, Model
+
+ANATOMY_NAME = "anatomy"
 
 _STEPS = 2**16 - 1
+
+
+class AnatomyModel(Model, kind="anatomy"):
+    """The networks that find a brain, its tissues and its structures in any contrast."""
+
+    @property
+    def name(self) -> str:
+        return ANATOMY_NAME
+
+    @cached_property
+    def networks(self) -> Networks:
+        settings = self.about["settings"]
+        return {stage: Network(self.part(stage), tuple(values["strides"])) for stage, values in settings.items()}
 
 
 @cache
@@ -33,6 +51,16 @@ def tissues_of(brain: Volume, mask: np.ndarray, contrast: str, found: Outline | 
         return segment(brain, mask, contrast)
     networks = anatomy_model().networks
     return find_tissues(networks, brain, mask, found or outline(networks, brain))
+
+
+def sketch_of(image: Volume, brain: np.ndarray, contrast: str, found: Outline | None = None) -> Volume:
+    """A corrected scan's tissues as one image, alike from any scanner: 1 in white matter, ½ in grey and 0 in fluid."""
+    if image.is_slice:
+        grey, white, _ = tissues_of(image, brain, contrast)
+    else:
+        found = found or outline(anatomy_model().networks, image)
+        grey, white, _ = in_mask(found.tissues(), image.holding(brain))
+    return image.holding(white + grey / 2)
 
 
 def write_outline(path: Path, found: Outline) -> Path:

@@ -2,28 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import reduce
 from math import ceil, log
-from operator import or_
 from typing import Any, Self
 
 import numpy as np
 
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
-from ..pipeline.looks import STANDARD, sample_of, typical
+from ..pipeline.looks import STANDARD, Looks, sample_of, typical
 from ..pipeline.lookup import lookup_table
 from ..pipeline.metrics import image_scores, interval_ratios
 from ..pipeline.transcscn.settings import SynthesisSettings
-from ..pipeline.transcscn.sharing import arranged, every_choice, subsets
-from ..pipeline.transcscn.synthesizer import Synthesizer
+from ..pipeline.transcscn.sharing import every_choice, subsets
+from ..pipeline.transcscn.synthesizer import SKETCH, Synthesizer
 from ..pipeline.transcscn.training import Run, Trained, is_better_start, train
 from ..pipeline.transcscn.unpaired import Cohort, Guides, train_unpaired
 from . import bundled
 from .aligned import SlicedSession
-from .models import MODEL_FILE, SynthesisModel, specialist_name, under
+from .models import SynthesisModel, specialist_name
+from .stored import MODEL_FILE, under
 from .study import ANY, Task
 
+_SPLITS = ("training", "validation")
 _TABLE_SAMPLES, _MOST_TABLE_SESSIONS = 400_000, 40
 _PAIRS_FOR_FULL_RATE, _LEAST_RATE = 6, 1 / 3
 _SPECIALIST_SHARE = 0.5
@@ -46,6 +46,12 @@ def _tables(pairs: Sequence[SlicedSession], target: str) -> dict[str, np.ndarray
             every = max(1, len(given) * len(pairs) // _TABLE_SAMPLES)
             samples.setdefault(contrast, []).append(np.stack([given[::every], wanted[::every]]))
     return {contrast: lookup_table(*np.hstack(parts)) for contrast, parts in samples.items()}
+
+
+def _paired_looks(pairs: Sequence[SlicedSession], source: str, target: str) -> list[tuple[Looks, Looks]]:
+    """The looks of each pair's source, and the levels that standardised its target."""
+    having = [one for one in pairs if source in one.contrasts]
+    return [(one.looks[one.contrasts.index(source)], one.levels[one.contrasts.index(target)]) for one in having]
 
 
 def described(
@@ -74,6 +80,7 @@ def described(
         looks = {c: [one.looks[at] for one, at in giving[c]] for c in CONTRASTS}
         about["looks"] = {c: sample_of(looks[c]) for c in sources}
         about["target_levels"] = typical(looks[task.target]) if looks[task.target] else STANDARD[task.target]
+        about["paired_looks"] = {c: sample_of(_paired_looks(pairs, c, task.target)) for c in sources}
     tables = under("lookup", _tables(pairs[:_MOST_TABLE_SESSIONS], task.target))
     return SynthesisModel(about, under("network", trained.weights) | {"curve": trained.curve} | tables)
 
@@ -110,7 +117,7 @@ def calibrated(model: SynthesisModel, sessions: Sequence[SlicedSession], device:
     People differ more than a network flatters those that it learned from, unless they were few. So where there are
     few validation sessions, some of many training sessions have half the say.
     """
-    seen, unseen = ([s for s in _scorable(model, sessions) if s.split == split] for split in ("training", "validation"))
+    seen, unseen = ([s for s in _scorable(model, sessions) if s.split == split] for split in _SPLITS)
     joining = seen[:: len(seen) // _MANY][:_MANY] if 0 < len(unseen) < _MANY <= len(seen) else []
     return _with_scale(model, *([_tried(model, one, device)[1] for one in group] for group in (unseen, joining)))
 
@@ -132,12 +139,19 @@ class Course:
         learned = {c for one in self.sessions if one.split == "training" for c in one.contrasts}
         return [contrast for contrast in CONTRASTS if contrast in learned and contrast != self.task.target]
 
-    def _cohort(self, split: str) -> Cohort:
-        sides = {"pairs": [*self.sources, self.task.target], "sources": self.sources, "targets": [self.task.target]}
+    @property
+    def _inputs(self) -> list[str]:
+        """The sources and their sketch. Pairs that are made up afresh have none."""
+        is_suited = self.start or all(one.role == "pairs" for one in self.sessions)
+        return [*self.sources, SKETCH] if is_suited and all(one.sketched for one in self.sessions) else self.sources
+
+    def _cohort(self, split: str, inputs: Sequence[str]) -> Cohort:
+        target = [SKETCH, self.task.target] if SKETCH in inputs else [self.task.target]
+        sides = {"pairs": [*inputs, self.task.target], "sources": inputs, "targets": target}
         roles: dict[str, list[Any]] = {}
         for one in self.sessions:
             if one.split == split:
-                roles.setdefault(one.role, []).append(arranged(one.example, one.contrasts, sides[one.role]))
+                roles.setdefault(one.role, []).append(one.showing(sides[one.role]))
         return Cohort(**roles)
 
     @property
@@ -195,7 +209,7 @@ class Course:
 
     def with_better_start(self) -> Self:
         """Without its start, if that loses a short race against a new network on the pairs."""
-        training, validation = self._cohort("training").pairs, self._cohort("validation").pairs
+        training, validation = (self._cohort(split, self.sources).pairs for split in _SPLITS)
         if not (self.start and training):
             return self
         weights = self._starting_network(self.start).taking(self.sources)
@@ -204,31 +218,36 @@ class Course:
         self.run.progress("a new network learns faster than the bundled one here, so training starts afresh")
         return replace(self, start=None)
 
+    def _on_pairs(self, inputs: list[str], start: Synthesizer | None, share: float, name: str) -> Trained:
+        examples, held = (self._cohort(split, inputs).pairs for split in _SPLITS)
+        if self.task.sources == ANY:
+            examples, held = every_choice(examples, len(inputs)), every_choice(held, len(inputs))
+        weights = start.taking(inputs) if start else None
+        return train(examples, held, len(inputs), self._paced(share), self.run, name, weights)
+
     def _trained(self, name: str) -> SynthesisModel:
-        training, validation, sources = self._cohort("training"), self._cohort("validation"), self.sources
+        """The network that all the sources of ``any`` share takes no sketch, which would tell of hidden ones."""
+        takes_any, (training, validation) = self.task.sources == ANY, (self._cohort(s, self._inputs) for s in _SPLITS)
         require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
-        settings, takes_any = self._paced(self._share), self.task.sources == ANY
+        inputs = self.sources if takes_any else self._inputs
         if training.sources or training.targets:
             guides = self._guides(self.start) if self.start else None
-            contrasts = [*sources, self.task.target]
+            contrasts, settings = [*self._inputs, self.task.target], self._paced(self._share)
             trained = train_unpaired(training, validation, contrasts, settings, self.run, guides, takes_any, name)
         else:
-            examples, held = training.pairs, validation.pairs
-            if takes_any:
-                examples, held = every_choice(examples, len(sources)), every_choice(held, len(sources))
-            weights = self._starting_network(self.start).taking(sources) if self.start else None
-            trained = train(examples, held, len(sources), settings, self.run, name, weights)
-        model = described(trained, self.task, sources, self.sessions, self.settings)
-        specialists = [self._specialist(model.synthesizer, choice, name) for choice in self._specialties]
-        return self._inheriting(replace(model, arrays=reduce(or_, specialists, model.arrays)))
+            start = self._starting_network(self.start) if self.start else None
+            trained = self._on_pairs(inputs, start, self._share, name)
+        model = described(trained, self.task, self.sources, self.sessions, self.settings)
+        model = model.with_network("network", trained.weights, SKETCH in inputs)
+        for choice in self._specialties:
+            model = self._with_specialist(model, choice, name)
+        return self._inheriting(model)
 
-    def _specialist(self, shared: Synthesizer, sources: tuple[str, ...], name: str) -> dict[str, np.ndarray]:
+    def _with_specialist(self, model: SynthesisModel, sources: tuple[str, ...], name: str) -> SynthesisModel:
         """A copy of the shared network goes on with one choice of sources, which gains about half a decibel."""
         own = replace(self, task=Task(sources, self.task.target), sessions=self._having(sources))
-        examples, held = (own._cohort(split).pairs for split in ("training", "validation"))
-        settings, title = own._paced(_SPECIALIST_SHARE), f"{name}-{'+'.join(sources)}"
-        trained = train(examples, held, len(sources), settings, self.run, title, shared.taking(sources))
-        return under(specialist_name(sources), trained.weights)
+        trained = own._on_pairs(own._inputs, model.synthesizer, _SPECIALIST_SHARE, f"{name}-{'+'.join(sources)}")
+        return model.with_network(specialist_name(sources), trained.weights, SKETCH in own._inputs)
 
     def _inheriting(self, model: SynthesisModel) -> SynthesisModel:
         about, arrays, start = model.about | {"seed": self.run.seed}, model.arrays, self.start

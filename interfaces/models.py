@@ -1,144 +1,33 @@
-"""Stored models: a folder with ``model.json`` and one file of arrays, both versioned and free of pickle."""
+"""The models that a study trains and applies: of synthesis, and of a template."""
 
-import hashlib
-import zipfile
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
-from importlib.metadata import version
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from ..pipeline.anatomy.views import Networks
 from ..pipeline.backend import to_numpy
-from ..pipeline.errors import InputError, require
-from ..pipeline.lddmm.settings import PLAIN, RegistrationSettings
 from ..pipeline.lddmm.template import brain_of
-from ..pipeline.looks import foreignness, with_looks
+from ..pipeline.looks import expected_levels, foreignness, with_looks
 from ..pipeline.lookup import look_up
-from ..pipeline.novelty import Reference
 from ..pipeline.scdl.cascade import Stage
 from ..pipeline.scdl.coupled import Dictionaries
-from ..pipeline.scdl.settings import PredictionSettings
-from ..pipeline.transcscn.network import Network
-from ..pipeline.transcscn.settings import SynthesisSettings
-from ..pipeline.transcscn.synthesizer import Synthesizer, hedged
+from ..pipeline.transcscn.network import Weights
+from ..pipeline.transcscn.synthesizer import SKETCH, Synthesizer, hedged
 from ..pipeline.volume import Volume, translation
 from .aligned import AlignedScans
-from .files import digest, load_arrays, read_json, save_arrays, write_json
+from .anatomy import ANATOMY_NAME
+from .stored import MODEL_FILE, Model, under
 from .study import ANY, STUDY_SPACE, Task, TemplateSpace
 
-FORMAT_VERSION = 2
-MODEL_FILE = "model.json"
-TEMPLATE_NAME, ANATOMY_NAME = "template", "anatomy"
+TEMPLATE_NAME = "template"
 
 _MATRICES = ("appearance", "momentum", "mapping")
-_SETTINGS = {"synthesis": SynthesisSettings, "registration": RegistrationSettings, "prediction": PredictionSettings}
-_IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {"registration": asdict(PLAIN), "prediction": {"coarse_stages": ()}}
-
-
-def under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
-    """The same arrays, named ``prefix/name``."""
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
 def specialist_name(sources: Collection[str]) -> str:
     return "specialist/" + "+".join(sorted(sources))
-
-
-@dataclass(frozen=True)
-class Model:
-    """``about`` is what ``model.json`` says; ``docs/outputs.md`` gives the format."""
-
-    about: dict[str, Any]
-    arrays: dict[str, np.ndarray] = field(repr=False)
-    path: Path | None = None
-
-    @classmethod
-    def load(cls, path: Path | str) -> Self:
-        """Open a stored model, and check that its arrays are whole.
-
-        Parameters
-        ----------
-        path : path
-            The model's ``model.json``.
-
-        Returns
-        -------
-        SynthesisModel, TemplateModel or AnatomyModel
-            Whichever the file holds. Called on one of those classes, it refuses the other kinds.
-        """
-        path, about = Path(path), read_json(Path(path))
-        written = about.get("format_version")
-        require(isinstance(written, int), f"{path}: is not a sparsebrain model")
-        require(
-            about["format_version"] <= FORMAT_VERSION,
-            f"{path}: has model format {written}, but this release reads up to {FORMAT_VERSION}; upgrade sparsebrain",
-        )
-        try:
-            model = _KINDS[about["kind"]](about, load_arrays(path.with_name(f"arrays-{about['hash']}.npz")), path)
-            require(model.hash == about["hash"], "its content does not match its hash")
-        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path}: the model is damaged: {error}") from error
-        if not isinstance(model, cls):
-            raise InputError(f"{path}: is a {about['kind']} model, which this step cannot use")
-        return model
-
-    def save(self, folder: Path) -> Path:
-        """The arrays are named by the hash and ``model.json`` is written last, so a folder is never half replaced."""
-        arrays = save_arrays(folder / f"arrays-{self.hash}.npz", self.arrays)
-        stamp = {"format_version": FORMAT_VERSION, "hash": self.hash, "software": version("sparsebrain")}
-        write_json(folder / MODEL_FILE, stamp | self.about)
-        for other in set(folder.glob("arrays-*.npz")) - {arrays}:
-            other.unlink()
-        return folder / MODEL_FILE
-
-    @cached_property
-    def hash(self) -> str:
-        """Of everything that decides the model's results."""
-        arrays = {name: hashlib.sha256(np.asarray(a).tobytes()).hexdigest() for name, a in self.arrays.items()}
-        return digest(arrays, {k: v for k, v in self.about.items() if k not in ("format_version", "hash", "software")})
-
-    def part(self, prefix: str) -> dict[str, np.ndarray]:
-        """The arrays stored `under` a prefix."""
-        return {n.removeprefix(f"{prefix}/"): a for n, a in self.arrays.items() if n.startswith(f"{prefix}/")}
-
-    def settings(self, section: str) -> Any:
-        values = self.about["settings"][section]
-        if self.about.get("format_version") == 1:
-            values = _IMPLIED_IN_FORMAT_1.get(section, {}) | values
-        return _SETTINGS[section](**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
-
-    def has_reference(self, contrast: str) -> bool:
-        return f"reference/{contrast}/atoms" in self.arrays
-
-    def reference(self, contrast: str) -> Reference:
-        """What the training scans of ``contrast`` were like."""
-        part = self.part(f"reference/{contrast}")
-        require(part, f"{self.path}: was trained with no reference for {contrast}")
-        return Reference(part["atoms"], float(part["usual"]), float(part["spread"]))
-
-    @property
-    def name(self) -> str:
-        """Of its folder in ``models``."""
-        raise NotImplementedError
-
-    @property
-    def subjects(self) -> dict[str, list[str]]:
-        """The labels of its ``training`` and ``validation`` subjects."""
-        return self.about["subjects"]
-
-    @property
-    def training_scans(self) -> dict[str, str]:
-        """The digest of each raw scan that it learned from, by its path in the data set. Format 1 kept none."""
-        return self.about.get("training_scans", {})
-
-    @property
-    def inherited_scans(self) -> list[str]:
-        """The digests of the raw scans that the models before it learned from."""
-        return self.about.get("inherited_scans", [])
 
 
 class Synthesis(NamedTuple):
@@ -149,7 +38,7 @@ class Synthesis(NamedTuple):
     foreignness: float
 
 
-class SynthesisModel(Model):
+class SynthesisModel(Model, kind="synthesis"):
     """A TransCSCN network for one target, with the resolution and units that it was trained at."""
 
     @property
@@ -195,14 +84,22 @@ class SynthesisModel(Model):
     def has_uncertainty(self) -> bool:
         return "interval_scale" in self.about
 
+    def with_network(self, name: str, weights: Weights, takes_sketch: bool) -> Self:
+        sketched = [*self.about.get("sketched", ()), *[name] * takes_sketch]
+        return type(self)(self.about | {"sketched": sketched}, self.arrays | under(name, weights))
+
+    def _synthesizer(self, name: str, sources: Sequence[str]) -> Synthesizer:
+        inputs = (*sources, SKETCH) if name in self.about.get("sketched", ()) else tuple(sources)
+        return Synthesizer(self.part(name), inputs, self.settings("synthesis"), self.about["pixel_mm"])
+
     @property
     def synthesizer(self) -> Synthesizer:
-        return Synthesizer(self.part("network"), self.sources, self.settings("synthesis"), self.about["pixel_mm"])
+        return self._synthesizer("network", self.sources)
 
     def synthesizer_for(self, sources: Collection[str]) -> Synthesizer:
         """The specialist for just these sources, if it has one."""
-        weights, own = self.part(specialist_name(sources)), tuple(c for c in self.sources if c in sources)
-        return replace(self.synthesizer, weights=weights, sources=own) if weights else self.synthesizer
+        name, own = specialist_name(sources), [contrast for contrast in self.sources if contrast in sources]
+        return self._synthesizer(name, own) if self.part(name) else self.synthesizer
 
     @property
     def general(self) -> Synthesizer | None:
@@ -218,25 +115,34 @@ class SynthesisModel(Model):
             (foreignness(own, known[c], c) for c, own in scans.looks.items() if own and known.get(c)), default=np.nan
         )
 
-    def in_units(self, data: np.ndarray) -> np.ndarray:
-        """What the network made, with the training targets' typical levels."""
-        if self.is_standardised:
-            return with_looks(data, self.about["target_levels"], self.task.target)
-        return data * self.about["target_mean"]
+    def _first(self, scans: AlignedScans) -> str:
+        return next(contrast for contrast in self.sources if contrast in scans.images)
+
+    def _in_units(self, data: np.ndarray, scans: AlignedScans) -> np.ndarray:
+        """What the network made of some scans, with the levels of the training targets whose sources looked alike."""
+        if not self.is_standardised:
+            return data * self.about["target_mean"]
+        first = self._first(scans)
+        pairs = self.about.get("paired_looks", {}).get(first, ())
+        levels = expected_levels(scans.looks[first], pairs, self.about["target_levels"], first)
+        return with_looks(data, levels, self.task.target)
 
     def make(self, scans: AlignedScans, device: str = "cpu") -> Synthesis:
         """The target of a session's sources."""
-        distance, grid = self.foreignness(scans), scans.region
-        images = scans.among(self.about.get("looks", {})).normalised(self.is_standardised)
-        stack = grid.holding(np.stack([one.data for one in (*images, grid)], dtype=np.float32))
-        own, inherited = self.synthesizer_for(scans.images), self.about.get("inherited_foreignness", 0)
-        made = hedged(own, self.general, stack, list(scans.images), distance, device, self.has_uncertainty, inherited)
-        image, uncertainty = made[0], None
+        distance, grid, own = self.foreignness(scans), scans.region, self.synthesizer_for(scans.images)
+        normalised = scans.among(self.about.get("looks", {})).normalised(self.is_standardised)
+        images = dict(zip(scans.images, normalised, strict=True))
+        if any(network and SKETCH in network.sources for network in (own, self.general)):
+            images[SKETCH] = scans.sketch(self._first(scans))
+        stack = grid.holding(np.stack([one.data for one in (*images.values(), grid)], dtype=np.float32))
+        inherited = self.about.get("inherited_foreignness", 0)
+        made = hedged(own, self.general, stack, list(images), distance, device, self.has_uncertainty, inherited)
+        image, uncertainty, in_units = made[0], None, partial(self._in_units, scans=scans)
         if self.has_uncertainty:
             reach = made[1] * np.float32(self.about["interval_scale"])
-            upper, lower = self.in_units(image + reach), self.in_units(abs(image - reach)) * np.sign(image - reach)
+            upper, lower = in_units(image + reach), in_units(abs(image - reach)) * np.sign(image - reach)
             uncertainty = grid.holding((upper - lower) / 2)
-        return Synthesis(grid.holding(self.in_units(image)), uncertainty, distance)
+        return Synthesis(grid.holding(in_units(image)), uncertainty, distance)
 
     def cross_validation(self, session: str, task: Task) -> list[dict[str, Any]]:
         """The ``method`` and the scores of a training session, by a model that learned from the other subjects."""
@@ -261,7 +167,7 @@ class SynthesisModel(Model):
         return scans.region.holding(made)
 
 
-class TemplateModel(Model):
+class TemplateModel(Model, kind="template"):
     """A template with its tissue maps, and the cascade that predicts deformations to it."""
 
     @property
@@ -337,22 +243,6 @@ class TemplateModel(Model):
             halvings = int(part.get("halvings", 0))  # Format 1 has only the finest level.
             stages.append(Stage(dictionaries, float(part["input_scale"]), float(part["gain"]), halvings))
         return stages
-
-
-class AnatomyModel(Model):
-    """The networks that find a brain, its tissues and its structures in any contrast."""
-
-    @property
-    def name(self) -> str:
-        return ANATOMY_NAME
-
-    @cached_property
-    def networks(self) -> Networks:
-        settings = self.about["settings"]
-        return {stage: Network(self.part(stage), tuple(values["strides"])) for stage, values in settings.items()}
-
-
-_KINDS = {"synthesis": SynthesisModel, "template": TemplateModel, "anatomy": AnatomyModel}
 
 
 def load_models(folder: Path) -> list[Model]:

@@ -11,8 +11,10 @@ from nipype.interfaces.base import File, InputMultiObject, traits
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.novelty import UNUSUAL, Reference
 from .base import Step, StepInputSpec, StepOutputSpec, needed_file
+from .files import save_arrays
 from .images import read_brain, write
-from .models import Model, save_arrays, under
+from .models import Model
+from .stored import under
 
 
 class _LearnReferenceInputSpec(StepInputSpec):

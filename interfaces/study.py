@@ -143,6 +143,7 @@ class PreparedScan:
     pose: list[list[float]]
     stripped: bool
     looks: str | None = None
+    outline: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ..pipeline.looks import FOREIGN, Looks
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.transcscn.training import Run
 from .aligned import AlignedScans, SlicedSession
+from .anatomy import read_outline, sketch_of
 from .base import (
     ComputeInputSpec,
     ModelOutputSpec,
@@ -25,11 +26,11 @@ from .base import (
     settings_trait,
 )
 from .checkpoints import FolderStore
-from .files import read_json
+from .files import load_arrays, read_json
 from .images import read, read_mask, write
 from .learning import Course
 from .looks import looks_of
-from .models import SynthesisModel, load_arrays
+from .models import SynthesisModel
 from .study import ANY, Task
 
 
@@ -39,6 +40,7 @@ class _AlignedInputSpec(StepInputSpec):
     coverage_files = InputMultiObject(File(exists=True), desc="from Coregister")
     contrasts = traits.List(traits.Enum(*CONTRASTS), desc="of in_files; by default those of the task, in its order")
     looks_files = InputMultiObject(File(exists=True), desc="from MeasureLooks; without them, the anatomy model runs")
+    outline_file = traits.Union(None, File(exists=True), desc="the first one's; without it, the anatomy model runs")
 
 
 def _aligned(inputs: Any, contrasts: list[str], whole_head: bool, in_common: bool, with_looks: bool) -> AlignedScans:
@@ -57,7 +59,11 @@ def _aligned(inputs: Any, contrasts: list[str], whole_head: bool, in_common: boo
         looks = dict(zip(contrasts, (read_json(Path(path)) for path in inputs.looks_files), strict=True))
     else:
         looks = {c: looks_of(image, brain, c) if with_looks else {} for c, image in images.items()}
-    return AlignedScans(images, looks, region.holding(labels))
+    sketches = {}
+    if with_looks and inputs.outline_file:
+        first = contrasts[0]
+        sketches[first] = sketch_of(images[first], brain, first, read_outline(inputs.outline_file))
+    return AlignedScans(images, looks, region.holding(labels), sketches)
 
 
 class _SliceSessionInputSpec(_AlignedInputSpec):
@@ -76,7 +82,8 @@ class _SliceSessionOutputSpec(StepOutputSpec):
 class SliceSession(Step):
     """Cut a session's aligned scans into axial slices at the model's resolution.
 
-    Given their ``contrasts``, it takes their tissues to the standard levels. Otherwise it only divides by their means.
+    Given their ``contrasts``, it takes their tissues to the standard levels, and adds their sketches. Otherwise it only
+    divides by their means.
     """
 
     input_spec, output_spec = _SliceSessionInputSpec, _SliceSessionOutputSpec
@@ -87,7 +94,8 @@ class SliceSession(Step):
             inputs, named or list(map(str, range(len(inputs.in_files)))), inputs.whole_head, True, bool(named)
         )
         facts = {name: getattr(inputs, name) for name in ("pixel_mm", "whole_head", "role", "split", "session")}
-        saved = scans.save_slices(folder / "stack.npy", inputs.pixel_mm, inputs.known_looks or {})
+        sketched = named[:-1] if inputs.role == "pairs" else named
+        saved = scans.save_slices(folder / "stack.npy", inputs.pixel_mm, inputs.known_looks or {}, sketched)
         return {"stack": saved | facts | {"contrasts": named}}
 
 

@@ -32,8 +32,9 @@ from .base import (
     report_progress,
     settings_trait,
 )
+from .files import load_arrays, save_arrays
 from .images import read, write
-from .models import TemplateModel, load_arrays, save_arrays
+from .models import TemplateModel
 from .registration import BrainInputSpec, placed_subject, read_subject, registration_on
 
 FEWEST_SUBJECTS = 2

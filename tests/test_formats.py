@@ -11,7 +11,8 @@ from slice_study import SliceStudy
 
 from sparsebrain.bids_app.records import Record
 from sparsebrain.bids_app.table import metrics_table
-from sparsebrain.interfaces.models import load_arrays, load_models
+from sparsebrain.interfaces.files import load_arrays
+from sparsebrain.interfaces.models import load_models
 from sparsebrain.pipeline.lddmm import Space, Subject
 from sparsebrain.pipeline.scdl import Cascade
 from sparsebrain.pipeline.transcscn import BRAIN, synthesize

@@ -40,6 +40,7 @@ class _SessionBuilder:
             stripped=[self.scans[contrast].stripped for contrast in task.sources],
             looks=[self.looks[contrast] for contrast in task.sources],
             region=first.region,
+            outline=first.outline,
         )
 
     def registration(self, model: TemplateModel, made: dict[Task, Outputs], own: Outputs | None) -> Outputs:

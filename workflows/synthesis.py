@@ -33,14 +33,14 @@ def _describe(task: Task, model: SynthesisModel) -> str:
 def init_synthesis_wf(jobs: Jobs, task: Task, context: Context) -> Workflow:
     """Make and write the synthetic image.
 
-    Inputs, on the first source's grid: ``sources``, ``coverages``, ``stripped``, ``looks`` and ``region``.
+    Inputs, on the first source's grid: ``sources``, ``coverages``, ``stripped``, ``looks``, ``region`` and ``outline``.
     Outputs: ``image``, ``uncertainty``, ``lookup`` and ``stripped``.
     """
     session, model = jobs.session, jobs.syntheses[task]
     workflow = Workflow(f"make_{task.name}")
     first = session.scans[task.sources[0]]
     workflow.__desc__ = _describe(task, model) + describe_origin(jobs, model)
-    given = workflow.inputnode("sources", "coverages", "stripped", "looks", "region")
+    given = workflow.inputnode("sources", "coverages", "stripped", "looks", "region", "outline")
     path = context.output_dir / image_path(first, task.target, desc=f"synthFrom{''.join(task.sources)}")
     made = workflow.step(
         Synthesize,
@@ -52,6 +52,7 @@ def init_synthesis_wf(jobs: Jobs, task: Task, context: Context) -> Workflow:
         contrasts=list(task.sources),
         looks_files=given.looks,
         region_file=given.region,
+        outline_file=given.outline,
         context={"job": "check", "task": str(task), "model": model.hash, "split": jobs.splits[model.name]},
         model_file=str(model.path),
         fingerprint=model.hash,

@@ -48,8 +48,8 @@ def init_train_synthesis_wf(
     """Slice each session, and train on the slices. ``contrasts`` are those of the task that any session has.
 
     Inputs, as `SliceSession` takes them: ``pixel_mm``, ``whole_head`` and ``known_looks``; and lists with an entry for
-    each session, ``in_files``, ``coverage_files``, ``region_file``, ``contrasts``, ``looks_files``, ``session``,
-    ``label``, ``role`` and ``split``. As `TrainSynthesis` takes them: ``start_file``, ``try_afresh`` and
+    each session, ``in_files``, ``coverage_files``, ``region_file``, ``outline_file``, ``contrasts``, ``looks_files``,
+    ``session``, ``label``, ``role`` and ``split``. As `TrainSynthesis` takes them: ``start_file``, ``try_afresh`` and
     ``cross_validate``.
     """
     workflow = Workflow(name)
@@ -57,6 +57,7 @@ def init_train_synthesis_wf(
         "in_files",
         "coverage_files",
         "region_file",
+        "outline_file",
         "contrasts",
         "looks_files",
         "session",

@@ -53,12 +53,12 @@ def _register(couple: Couple, forward: Translator, device: str) -> np.ndarray:
     source, target = (example.volume() for example in couple)
     expected = forward.apply(source)
     rough = _brain(source, expected[0]).coarsened(_MATCHING_MM)
-    subject = place(rough, _brain(target, target.data[0]), _by_outline(source, target))
+    subject = place(rough, _brain(target, target.data[-2]), _by_outline(source, target))
     registration = Registration(rough.holding(xp.asarray(rough.data)), _MATCHING)
     field = rough.holding(to_numpy(registration.space.displacement(registration(subject)).data))
     warped = pull(target, field.onto(source, extend=True), subject.affine).data
     limit = np.where(source.data[-1] == BRAIN, _LARGEST_SURPRISE, np.inf)  # Nothing is expected of the scalp.
-    surprise = (warped[:-1] - expected).clip(-limit, limit)
+    surprise = (warped[-2] - expected).clip(-limit, limit)
     return _paired(source, expected + surprise, True, source.data[-1] * (warped[-1] > 0.5))
 
 

@@ -13,6 +13,9 @@ from .network import Weights
 from .settings import SynthesisSettings
 from .sharing import with_sources
 
+SKETCH = "sketch"
+"""The source that is no scan: the tissues that the anatomy model finds in the first one."""
+
 _GENERAL_SHARE = 0.5
 _WIDENING = 1.4
 
@@ -59,7 +62,7 @@ def hedged(
     """
     made = own.apply(stack, contrasts, device, with_errors)
     say = _GENERAL_SHARE * max(_strength(foreignness), _strength(inherited))
-    if say and general and {*contrasts} <= {*general.sources}:
+    if say and general and {*contrasts} <= {*general.sources, SKETCH}:
         made += say * (general.apply(stack, contrasts, device, with_errors) - made)
     made[1:] *= _WIDENING ** _strength(foreignness)
     return made

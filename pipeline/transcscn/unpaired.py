@@ -14,9 +14,9 @@ import numpy as np
 from .inference import apply_network
 from .pseudo_pairs import couples, registered, translated
 from .settings import SynthesisSettings
-from .sharing import every_choice, mixture
+from .sharing import arranged, every_choice, mixture
 from .slicing import Example
-from .synthesizer import Synthesizer, hedged
+from .synthesizer import SKETCH, Synthesizer, hedged
 from .training import Run, Trained, train
 from .translators import Translator, tissue_translators
 
@@ -32,7 +32,7 @@ class Cohort:
     pairs : sequence of Example
         With the sources and then the target.
     sources, targets : sequence of Example
-        With one side only.
+        With one side only. Where the last source is the sketch, a lone target has its own before it.
     """
 
     pairs: Sequence[Example] = ()
@@ -75,7 +75,8 @@ class _Teacher:
         self.brief = _limited(settings)
         self.pairs = cohort.pairs
         self.sources = cohort.sources or [pair.only(*range(self.inputs)) for pair in cohort.pairs]
-        self.targets = cohort.targets or [pair.only(self.inputs) for pair in cohort.pairs]
+        self.target_side = range(self.inputs - (SKETCH in contrasts), len(contrasts))
+        self.targets = cohort.targets or [pair.only(*self.target_side) for pair in cohort.pairs]
 
     def _helper(self, examples: Sequence[Example], inputs: int, name: str) -> Translator:
         weights = train(examples, [], inputs, self.brief, self.run, f"{self.name}-{name}").weights
@@ -115,7 +116,7 @@ class _Teacher:
         return examples, forward
 
     def _by_each(self, backward: Sequence[Synthesizer]) -> Translator:
-        target, device = self.contrasts[-1:], self.run.device
+        target, device = [self.contrasts[at] for at in self.target_side], self.run.device
         return Translator(
             lambda side: np.concatenate([one.apply(side, target, device) for one in backward]), blotches=True
         )
@@ -167,7 +168,8 @@ def train_unpaired(
     validation : Cohort
         They choose the checkpoint. With no pair among them, they are registered to each other.
     contrasts : sequence of str
-        The sources' names and then the target's, such as ``["T1w", "T2w"]``.
+        The sources' names and then the target's, such as ``["T1w", "T2w"]``. With ``guides``, the last source may be
+        ``"sketch"``.
     settings : SynthesisSettings
         The network and its optimiser.
     run : Run
@@ -175,7 +177,7 @@ def train_unpaired(
     guides : Guides, optional
         With them, a network is adapted. By default training starts afresh.
     any_source : bool
-        Whether the network should do without any of its sources.
+        Whether the network should do without any of its sources. It then takes no sketch.
     name : str
         What the store holds under this name is not redone.
 
@@ -193,7 +195,9 @@ def train_unpaired(
     if not held and validation.sources and validation.targets:
         matches = couples(validation.sources, validation.targets, settings.partners)
         held = registered(matches, forward, run, f"{name}-validation")
+    inputs = [source for source in contrasts[:-1] if not (any_source and source == SKETCH)]
     if any_source:
-        examples, held = every_choice(examples, teacher.inputs), every_choice(held, teacher.inputs)
-    start = guides.start.taking(contrasts[:-1]) if guides else None
-    return train(examples, held, teacher.inputs, _limited(settings, len(training.pairs)), run, name, start)
+        examples, held = ([arranged(e, contrasts, [*inputs, contrasts[-1]]) for e in some] for some in (examples, held))
+        examples, held = every_choice(examples, len(inputs)), every_choice(held, len(inputs))
+    start = guides.start.taking(inputs) if guides else None
+    return train(examples, held, len(inputs), _limited(settings, len(training.pairs)), run, name, start)

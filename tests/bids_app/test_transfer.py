@@ -13,6 +13,7 @@ from sparsebrain.bids_app.config import load_settings
 from sparsebrain.bids_app.parser import parse_options
 from sparsebrain.bids_app.starts import start_for
 from sparsebrain.interfaces.aligned import AlignedScans, SlicedSession
+from sparsebrain.interfaces.anatomy import sketch_of
 from sparsebrain.interfaces.images import read, read_mask, write
 from sparsebrain.interfaces.learning import Course, bundled_model
 from sparsebrain.interfaces.looks import looks_of
@@ -24,6 +25,7 @@ from sparsebrain.pipeline.contrasts import CONTRASTS
 from sparsebrain.pipeline.looks import FOREIGN
 from sparsebrain.pipeline.metrics import correlation
 from sparsebrain.pipeline.transcscn import BRAIN, Run, SynthesisSettings
+from sparsebrain.pipeline.transcscn.synthesizer import SKETCH
 
 
 def table_of(out):
@@ -105,7 +107,27 @@ def scans(average_head):
     images = {contrast: image.holding(image.data * brain) for contrast, (image, _) in made.items()}
     looks = {contrast: looks_of(image, brain, contrast) for contrast, image in images.items()}
     region = labels.holding(BRAIN * brain).cropped(middle)
-    return AlignedScans({contrast: image.cropped(middle) for contrast, image in images.items()}, looks, region)
+    sketches = {contrast: sketch_of(images[contrast], brain, contrast).cropped(middle) for contrast in CONTRASTS}
+    return AlignedScans({c: image.cropped(middle) for c, image in images.items()}, looks, region, sketches)
+
+
+def sliced(scans, folder, *contrasts, role="pairs"):
+    path, sketched = folder / f"{'-'.join(contrasts)}.npy", contrasts[:-1] or contrasts
+    saved = scans.only(*contrasts).save_slices(path, 3.0, sketched=sketched)
+    return SlicedSession(**saved, contrasts=list(contrasts), pixel_mm=3.0, role=role)
+
+
+def test_a_sketch_shows_the_tissues_alike_in_any_contrast(scans):
+    for contrast in ("T2w", "FLAIR"):
+        assert correlation(scans.sketch(contrast).data, scans.sketch("T1w").data, scans.brain) > 0.7
+    assert correlation(scans.sketch("T2w").data, scans.images["T1w"].data, scans.brain) > 0.7
+
+
+def test_a_network_is_shown_the_sketch_of_its_own_first_source_and_never_a_hidden_ones(scans, tmp_path):
+    session = sliced(scans, tmp_path, "T2w", "FLAIR", "T1w")
+    for sources, first in ((["FLAIR"], "FLAIR"), (["T2w", "FLAIR"], "T2w"), (["PDw", "FLAIR"], "FLAIR")):
+        shown = session.showing([*sources, SKETCH, "T1w"]).volume()
+        np.testing.assert_allclose(shown.data[-3], scans.sketch(first).onto(shown).data, atol=1e-4)
 
 
 @pytest.mark.parametrize(("source", "target"), [("T2w", "T1w"), ("T1w", "T2w"), ("T1w", "FLAIR"), ("T2w", "PDw")])
@@ -125,16 +147,15 @@ def test_the_bundled_models_need_no_training_and_know_a_foreign_scan(scans, sour
 
 @pytest.mark.parametrize(("sources", "lone"), [(("T2w",), ["T2w"]), (ANY, ["T2w", "FLAIR"])])
 def test_the_bundled_model_is_adapted_without_pairs(scans, sources, lone, tmp_path):
-    sessions = [
-        SlicedSession(**scans.only(c).save_slices(tmp_path / f"{c}.npy", 3.0), contrasts=[c], pixel_mm=3.0, role=role)
-        for c, role in (dict.fromkeys(lone, "sources") | {"T1w": "targets"}).items()
-    ]
+    sessions = [sliced(scans, tmp_path, contrast, role="sources") for contrast in lone]
+    sessions.append(sliced(scans, tmp_path, "T1w", role="targets"))
     settings = SynthesisSettings(unpaired_steps=100, batch_size=4, crop=16)
     model = Course(Task(sources, "T1w"), sessions, settings, Run(), bundled_model("T1w")).model(False)
     made, real = model.make(scans.only("T2w")).image.data, scans.images["T1w"].data
     assert correlation(made, real, scans.brain) > 0.8
     assert made[scans.brain].mean() == pytest.approx(real[scans.brain].mean(), rel=0.1)
     assert model.general.sources == bundled_model("T1w").sources
+    assert (SKETCH in model.synthesizer.sources) == (sources != ANY)
     assert "inherited_foreignness" not in model.about
 
     elsewhere = replace(model, about=model.about | {"looks": bundled_model("T1w").about["looks"]})
@@ -143,19 +164,12 @@ def test_the_bundled_model_is_adapted_without_pairs(scans, sources, lone, tmp_pa
 
 
 def test_each_choice_of_sources_that_many_pairs_show_gets_a_specialist(scans, tmp_path):
-    def sliced(*contrasts):
-        saved = scans.only(*contrasts).save_slices(tmp_path / f"{len(contrasts)}.npy", 3.0)
-        return SlicedSession(**saved, contrasts=list(contrasts), pixel_mm=3.0)
-
-    sessions = (
-        [sliced("T2w", "T1w")] * 7
-        + [sliced("T2w", "FLAIR", "T1w")]
-        + [replace(sliced("T2w", "T1w"), split="validation")]
-    )
+    pair = sliced(scans, tmp_path, "T2w", "T1w")
+    sessions = [*[pair] * 7, sliced(scans, tmp_path, "T2w", "FLAIR", "T1w"), replace(pair, split="validation")]
     settings = SynthesisSettings(steps=60, batch_size=4, crop=16)
     trained = Course(Task(ANY, "T1w"), sessions, settings, Run(), bundled_model("T1w")).model(False)
     model = Model.load(trained.save(tmp_path / "model"))
-    assert model.synthesizer_for(["T2w"]).sources == ("T2w",)
+    assert model.synthesizer_for(["T2w"]).sources == ("T2w", SKETCH)
     assert model.synthesizer_for(["FLAIR"]).sources == ("T2w", "FLAIR")
     assert model.about["calibration_sessions"] == 1 + 8
     for given in (["T2w"], ["FLAIR", "T2w"]):

@@ -8,8 +8,8 @@ from support import assert_gradient
 
 from sparsebrain.bids_app import train_anatomy
 from sparsebrain.bids_app.train_synthesis import VALIDATION
+from sparsebrain.interfaces.anatomy import AnatomyModel
 from sparsebrain.interfaces.learning import bundled_model
-from sparsebrain.interfaces.models import AnatomyModel
 from sparsebrain.pipeline.anatomy import learning, stages
 from sparsebrain.pipeline.anatomy.lessons import lessons_from
 from sparsebrain.pipeline.anatomy.structures import INDEX
