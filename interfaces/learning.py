@@ -9,7 +9,7 @@ import numpy as np
 
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.errors import require
-from ..pipeline.looks import STANDARD, Looks, sample_of, typical
+from ..pipeline.looks import STANDARD, sample_of, typical
 from ..pipeline.lookup import lookup_table
 from ..pipeline.metrics import image_scores, interval_ratios
 from ..pipeline.transcscn.settings import SynthesisSettings
@@ -48,12 +48,6 @@ def _tables(pairs: Sequence[SlicedSession], target: str) -> dict[str, np.ndarray
     return {contrast: lookup_table(*np.hstack(parts)) for contrast, parts in samples.items()}
 
 
-def _paired_looks(pairs: Sequence[SlicedSession], source: str, target: str) -> list[tuple[Looks, Looks]]:
-    """The looks of each pair's source, and the levels that standardised its target."""
-    having = [one for one in pairs if source in one.contrasts]
-    return [(one.looks[one.contrasts.index(source)], one.levels[one.contrasts.index(target)]) for one in having]
-
-
 def described(
     trained: Trained, task: Task, sources: Sequence[str], sessions: Sequence[SlicedSession], settings: SynthesisSettings
 ) -> SynthesisModel:
@@ -80,7 +74,6 @@ def described(
         looks = {c: [one.looks[at] for one, at in giving[c]] for c in CONTRASTS}
         about["looks"] = {c: sample_of(looks[c]) for c in sources}
         about["target_levels"] = typical(looks[task.target]) if looks[task.target] else STANDARD[task.target]
-        about["paired_looks"] = {c: sample_of(_paired_looks(pairs, c, task.target)) for c in sources}
     tables = under("lookup", _tables(pairs[:_MOST_TABLE_SESSIONS], task.target))
     return SynthesisModel(about, under("network", trained.weights) | {"curve": trained.curve} | tables)
 
@@ -199,8 +192,8 @@ class Course:
         return start.synthesizer if self.task.sources == ANY else start.synthesizer_for(self.sources)
 
     def _foreignness_to(self, start: SynthesisModel) -> float:
-        giving = [one for one in self.sessions if one.role != "targets"]
-        return float(np.nan_to_num(np.median([start.foreignness(one.scans()) for one in giving[:_MANY]])))
+        giving = [dict(zip(one.contrasts, one.looks, strict=True)) for one in self.sessions if one.role != "targets"]
+        return float(np.nan_to_num(np.median([start.foreignness(looks) for looks in giving[:_MANY]])))
 
     def _guides(self, start: SynthesisModel) -> Guides:
         backward = [bundled_model(source).synthesizer for source in self.sources]

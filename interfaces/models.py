@@ -1,7 +1,7 @@
 """The models that a study trains and applies: of synthesis, and of a template."""
 
-from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..pipeline.backend import to_numpy
 from ..pipeline.lddmm.template import brain_of
-from ..pipeline.looks import expected_levels, foreignness, with_looks
+from ..pipeline.looks import Looks, foreignness, with_looks
 from ..pipeline.lookup import look_up
 from ..pipeline.scdl.cascade import Stage
 from ..pipeline.scdl.coupled import Dictionaries
@@ -109,40 +109,33 @@ class SynthesisModel(Model, kind="synthesis"):
             return None
         return Synthesizer(self.part("general"), tuple(about["sources"]), self.settings("synthesis"), about["pixel_mm"])
 
-    def foreignness(self, scans: AlignedScans) -> float:
+    def foreignness(self, looks: Mapping[str, Looks]) -> float:
+        """Of the most foreign among a session's sources."""
         known = self.about.get("looks", {})
-        return max(
-            (foreignness(own, known[c], c) for c, own in scans.looks.items() if own and known.get(c)), default=np.nan
-        )
+        return max((foreignness(own, known[c], c) for c, own in looks.items() if own and known.get(c)), default=np.nan)
 
-    def _first(self, scans: AlignedScans) -> str:
-        return next(contrast for contrast in self.sources if contrast in scans.images)
-
-    def _in_units(self, data: np.ndarray, scans: AlignedScans) -> np.ndarray:
-        """What the network made of some scans, with the levels of the training targets whose sources looked alike."""
-        if not self.is_standardised:
-            return data * self.about["target_mean"]
-        first = self._first(scans)
-        pairs = self.about.get("paired_looks", {}).get(first, ())
-        levels = expected_levels(scans.looks[first], pairs, self.about["target_levels"], first)
-        return with_looks(data, levels, self.task.target)
+    def in_units(self, data: np.ndarray) -> np.ndarray:
+        """What the network made, with the training targets' typical levels."""
+        if self.is_standardised:
+            return with_looks(data, self.about["target_levels"], self.task.target)
+        return data * self.about["target_mean"]
 
     def make(self, scans: AlignedScans, device: str = "cpu") -> Synthesis:
         """The target of a session's sources."""
-        distance, grid, own = self.foreignness(scans), scans.region, self.synthesizer_for(scans.images)
+        distance, grid, own = self.foreignness(scans.looks), scans.region, self.synthesizer_for(scans.images)
         normalised = scans.among(self.about.get("looks", {})).normalised(self.is_standardised)
         images = dict(zip(scans.images, normalised, strict=True))
         if any(network and SKETCH in network.sources for network in (own, self.general)):
-            images[SKETCH] = scans.sketch(self._first(scans))
+            images[SKETCH] = scans.sketch(min(scans.images, key=self.sources.index))
         stack = grid.holding(np.stack([one.data for one in (*images.values(), grid)], dtype=np.float32))
         inherited = self.about.get("inherited_foreignness", 0)
         made = hedged(own, self.general, stack, list(images), distance, device, self.has_uncertainty, inherited)
-        image, uncertainty, in_units = made[0], None, partial(self._in_units, scans=scans)
+        image, uncertainty = made[0], None
         if self.has_uncertainty:
             reach = made[1] * np.float32(self.about["interval_scale"])
-            upper, lower = in_units(image + reach), in_units(abs(image - reach)) * np.sign(image - reach)
+            upper, lower = self.in_units(image + reach), self.in_units(abs(image - reach)) * np.sign(image - reach)
             uncertainty = grid.holding((upper - lower) / 2)
-        return Synthesis(grid.holding(in_units(image)), uncertainty, distance)
+        return Synthesis(grid.holding(self.in_units(image)), uncertainty, distance)
 
     def cross_validation(self, session: str, task: Task) -> list[dict[str, Any]]:
         """The ``method`` and the scores of a training session, by a model that learned from the other subjects."""

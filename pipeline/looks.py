@@ -39,7 +39,6 @@ _PURE = 0.7
 _MOST_STRETCH = 2.5  # A faint or reversed step between two tissues is not blown up further.
 _FAR = 100.0
 _MOST_KNOWN = 200
-_KINSHIP, _CHANCE = 2.5, 0.3  # The deviations over which a source tells of a target, and the variance that it leaves.
 
 
 def measure_looks(image: Volume, tissues: np.ndarray, contrast: str) -> dict[str, float]:
@@ -130,30 +129,8 @@ def with_looks(data: np.ndarray, looks: Looks, contrast: str) -> np.ndarray:
     return np.interp(data, *_knots(looks, contrast)[::-1]).astype(np.float32)
 
 
-def _proportions(scans: Sequence[Looks]) -> np.ndarray:
-    """A row of levels for each scan, in which grey and white matter add up to 1."""
-    return np.array([[looks[name] / (looks["GM"] + looks["WM"]) for name in TISSUES] for looks in scans])
-
-
 def typical(scans: Sequence[Looks]) -> dict[str, float]:
     """The median levels of some scans of one contrast, in their median unit."""
-    levels, units = np.median(_proportions(scans), axis=0), [looks["GM"] + looks["WM"] for looks in scans]
+    units = np.array([looks["GM"] + looks["WM"] for looks in scans])
+    levels = np.median([[looks[name] for name in TISSUES] for looks in scans] / units[:, None], axis=0)
     return dict(zip(TISSUES, (levels * np.median(units)).tolist(), strict=True))
-
-
-def expected_levels(looks: Looks, pairs: Sequence[Sequence[Looks]], usual: Looks, contrast: str) -> Looks:
-    """The levels of a source's missing target, given some ``pairs`` of a source's looks and its target's levels.
-
-    Scanners and protocols show in both scans of a session. A Gaussian process carries that over, and gives the
-    ``usual`` levels to a source that is like no other. A pair says nothing of itself, which would flatter its score.
-    """
-    others = [pair for pair in pairs if pair[0] != looks]
-    if not (looks and others):
-        return usual
-    sources, targets = zip(*others, strict=True)
-    marks = np.array([_marks(source) for source in sources])
-    distances = np.array([_distances(source, marks, contrast) for source in (looks, *sources)])
-    kinship = np.exp(-0.5 * (distances / _KINSHIP) ** 2)
-    shares = np.linalg.solve(kinship[1:] + _CHANCE * np.eye(len(others)), kinship[0])
-    factors = np.exp(shares @ np.log(_proportions(targets) / _proportions([usual])))
-    return {name: usual[name] * factor for name, factor in zip(TISSUES, factors.tolist(), strict=True)}

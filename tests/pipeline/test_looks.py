@@ -9,7 +9,6 @@ from sparsebrain.pipeline.contrasts import CONTRASTS
 from sparsebrain.pipeline.looks import (
     FOREIGN,
     STANDARD,
-    expected_levels,
     foreignness,
     measure_looks,
     settled,
@@ -67,16 +66,3 @@ def test_a_flair_scan_takes_the_levels_of_its_own_scanner_in_its_own_unit():
 def test_typical_levels_do_not_depend_on_each_scans_unit():
     scans = [{"GM": 4 * unit, "WM": 6 * unit, "CSF": fluid * unit} for unit, fluid in ((1, 3), (10, 1), (1000, 2))]
     assert typical(scans) == pytest.approx({"GM": 40, "WM": 60, "CSF": 20})
-
-
-def test_a_missing_target_gets_the_levels_that_go_with_its_sources_scanner():
-    usual, bright, faint = ({"GM": 100, "WM": 80, "CSF": fluid} for fluid in (250, 300, 200))
-    pairs = [(scanned(seed), bright) for seed in range(4)] + [(scanned(seed, 150), faint) for seed in range(4, 8)]
-    assert expected_levels(scanned(9), pairs, usual, "T1w")["CSF"] > 265
-    assert expected_levels(scanned(9, 150), pairs, usual, "T1w")["CSF"] < 235
-    assert expected_levels(scanned(9, noise=150), pairs, usual, "T1w") == pytest.approx(usual, rel=0.01)
-
-
-def test_a_pair_tells_nothing_of_its_own_target():
-    own, usual = scanned(0), {"GM": 100, "WM": 80, "CSF": 250}
-    assert expected_levels(own, [(own, usual | {"CSF": 400})], usual, "T1w") == usual
