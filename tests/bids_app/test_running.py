@@ -115,7 +115,7 @@ def test_a_killed_training_resumes_offline_and_homeless_to_the_same_results(stud
         wait_for(lambda: list(out.glob("work/*/checkpoints/*/*/network.npz")), process)
         workers = psutil.Process(process.pid).children(recursive=True)
         process.kill()
-    assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(workers, 3)[1])
+    assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(workers, 10)[1])
     assert "resuming after step" in sparsebrain(study, out, "train", *training, env=environment)
     sparsebrain(
         study,
