@@ -53,13 +53,15 @@ def tissues_of(brain: Volume, mask: np.ndarray, contrast: str, found: Outline | 
     return find_tissues(networks, brain, mask, found or outline(networks, brain))
 
 
+def outlined_tissues(image: Volume, brain: np.ndarray, found: Outline | None = None) -> np.ndarray:
+    """GM, WM and CSF of a volume by its outline alone, which is coarser and quicker than `tissues_of`."""
+    found = found or outline(anatomy_model().networks, image)
+    return in_mask(found.tissues(), image.holding(brain))
+
+
 def sketch_of(image: Volume, brain: np.ndarray, contrast: str, found: Outline | None = None) -> Volume:
     """A corrected scan's tissues as one image, alike from any scanner: 1 in white matter, ½ in grey and 0 in fluid."""
-    if image.is_slice:
-        grey, white, _ = tissues_of(image, brain, contrast)
-    else:
-        found = found or outline(anatomy_model().networks, image)
-        grey, white, _ = in_mask(found.tissues(), image.holding(brain))
+    grey, white, _ = tissues_of(image, brain, contrast) if image.is_slice else outlined_tissues(image, brain, found)
     return image.holding(white + grey / 2)
 
 

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from nipype.interfaces.base import File, traits
 
-from ..pipeline.anatomy.detail import in_mask
-from ..pipeline.anatomy.outline import Outline, outline
+from ..pipeline.anatomy.outline import Outline
 from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.looks import Looks, measure_looks
 from ..pipeline.volume import Volume
-from .anatomy import anatomy_model, read_outline
+from .anatomy import outlined_tissues, read_outline
 from .base import Step, StepInputSpec, StepOutputSpec, needed_file
 from .files import write_json
 from .images import read, read_mask
@@ -21,8 +20,7 @@ def looks_of(image: Volume, brain: np.ndarray, contrast: str, found: Outline | N
     """Of a corrected scan. The anatomy model cannot read a single slice, which so has none."""
     if image.is_slice:
         return {}
-    found = found or outline(anatomy_model().networks, image)
-    return measure_looks(image, in_mask(found.tissues(), image.holding(brain)), contrast)
+    return measure_looks(image, outlined_tissues(image, brain, found), contrast)
 
 
 class _MeasureLooksInputSpec(StepInputSpec):
