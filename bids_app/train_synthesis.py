@@ -14,7 +14,7 @@ import numpy as np
 from ..interfaces import bundled, icbm
 from ..interfaces.aligned import SlicedSession
 from ..interfaces.base import Step, report_progress
-from ..interfaces.checkpoints import FolderStore, mapped
+from ..interfaces.checkpoints import FolderStore
 from ..interfaces.files import file_digest, read_json, write_json
 from ..interfaces.images import read
 from ..interfaces.learning import calibrated, described
@@ -28,6 +28,7 @@ from ..pipeline.contrasts import CONTRASTS
 from ..pipeline.phantoms.people import LabelledHead
 from ..pipeline.phantoms.sessions import simulated_session
 from ..pipeline.phantoms.variants import variant
+from ..pipeline.store import ArrayFile
 from ..pipeline.transcscn.foundation import SETTINGS, Taught, learn_all_targets, learn_one_target, own_settings
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
@@ -52,7 +53,7 @@ def _simulate(work: Path, people: int, index: int, path: Path) -> list[Taught]:
                 np.save(stack, to_stack(sliced.data))
                 np.save(affine, sliced.affine)
         report_progress(f"{path.name}: simulated {people} people")
-    return [(Example(mapped(stack), np.load(affine)), CONTRASTS) for stack, affine in files]
+    return [(Example(ArrayFile(stack), np.load(affine)), CONTRASTS) for stack, affine in files]
 
 
 def _slice(session: Session, folder: Path) -> dict[str, Any]:
@@ -104,7 +105,7 @@ def _variants(work: Path, session: SlicedSession) -> list[Taught]:
             session.example.volume(), session.contrasts, np.random.default_rng([index, *session.session.encode()])
         )
         np.save(path := work / f"{session.session}-variant-{index}.npy", to_stack(stack.data))
-        made.append((Example(mapped(path), stack.affine), session.contrasts))
+        made.append((Example(ArrayFile(path), stack.affine), session.contrasts))
     return made
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..pipeline.anatomy.regions import BRAIN
 from ..pipeline.looks import Known, Looks, settled, standardised, with_looks
+from ..pipeline.store import ArrayFile
 from ..pipeline.transcscn.sharing import arranged
 from ..pipeline.transcscn.slicing import Example, slice_stack, to_stack
 from ..pipeline.transcscn.synthesizer import SKETCH
 from ..pipeline.volume import Volume
 from .anatomy import sketch_of
-from .checkpoints import mapped
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class SlicedSession:
 
     @cached_property
     def _whole(self) -> Example:
-        return Example(mapped(self.file), np.array(self.affine))
+        return Example(ArrayFile(self.file), np.array(self.affine))
 
     @property
     def example(self) -> Example:

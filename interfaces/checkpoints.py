@@ -1,17 +1,11 @@
 """Training's `Store` on disk, so that an interrupted run resumes."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..pipeline.store import Loader, Store
+from ..pipeline.store import ArrayFile, Loader, Store
 from .files import atomic, load_arrays, save_arrays
-
-
-def mapped(path: Path | str) -> Loader:
-    """Maps the file anew at each use, so that pages once read do not pile up in the process."""
-    return partial(np.load, path, mmap_mode="r")
 
 
 class FolderStore(Store):
@@ -30,4 +24,4 @@ class FolderStore(Store):
         if not path.exists():
             with atomic(path) as unfinished, unfinished.open("wb") as file:
                 np.save(file, make())
-        return mapped(path)
+        return ArrayFile(path)

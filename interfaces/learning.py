@@ -62,7 +62,7 @@ def described(
         "target": task.target,
         "pixel_mm": first.pixel_mm,
         "whole_head": first.whole_head,
-        "single_slices": len(first.example.load()) == 1,
+        "single_slices": first.example.shape[0] == 1,
         "target_mean": float(np.median([one.means[at] for one, at in giving[task.target]] or [1])),
         "sessions": {"pairs": len(pairs)} | {r: sum(one.role == r for one in training) for r in ("sources", "targets")},
         "settings": {"synthesis": asdict(settings)},

@@ -1,6 +1,8 @@
 """Where a long computation keeps what it has finished, and how it reports progress."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +14,33 @@ type Progress = Callable[[str], None]
 
 def silent(_: str) -> None:
     """Report no progress."""
+
+
+class ArrayFile:
+    """The `Loader` of a ``.npy`` file. It maps the file anew at each use, so that pages once read do not pile up."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+
+    def __call__(self) -> np.memmap:
+        return np.load(self.path, mmap_mode="r")
+
+    @cached_property
+    def _layout(self) -> tuple[int, tuple[int, ...], tuple[int, ...], np.dtype]:
+        array = self()
+        assert array.flags.c_contiguous
+        return array.offset, array.shape, array.strides, array.dtype
+
+    def rows(self, slices: Sequence[int], start: int, stop: int) -> np.ndarray:
+        """``array[slices, start:stop]``, which takes far less time to read than the file takes to map."""
+        offset, shape, strides, dtype = self._layout
+        out = np.empty((len(slices), min(stop, shape[1]) - start, *shape[2:]), dtype)
+        with self.path.open("rb") as file:
+            for index, part in zip(slices, out, strict=True):
+                file.seek(offset + index * strides[0] + start * strides[1])
+                if file.readinto(part) != part.nbytes:
+                    raise OSError(f"{self.path}: was cut short while it was in use")
+        return out
 
 
 class Store:

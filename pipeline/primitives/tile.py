@@ -18,6 +18,7 @@ from ..backend import inlined
 _FEATURES = binding.get_host_cpu_features()
 LANES = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 ROWS = 4 if LANES == 8 else 8  # AVX has 16 registers, the others 32.
+_TALL_ROWS = 6 if LANES == 8 else ROWS  # With AVX, these sums fill the registers and hide slow loads.
 COLUMNS = 2 * LANES
 _NARROW_ROWS = 8  # Fewer sums than eight would wait for each other's multiplications.
 _CONFIG: Any = numba.config
@@ -115,7 +116,16 @@ def _block(height: int, vectors: int, masked: bool) -> Any:
     return block
 
 
-_wide, _ragged, _narrow = _block(ROWS, 2, False), _block(ROWS, 2, True), _block(_NARROW_ROWS, 1, True)
+_tall, _wide = _block(_TALL_ROWS, 2, False), _block(ROWS, 2, False)
+_ragged, _narrow = _block(ROWS, 2, True), _block(_NARROW_ROWS, 1, True)
+
+
+@inlined
+def _height(rows: int, columns: int) -> int:
+    """Of the next block, where so many rows and columns are left. Two short blocks beat a tall one and a stub."""
+    if columns <= LANES:
+        return _NARROW_ROWS
+    return _TALL_ROWS if columns >= COLUMNS and (rows > 2 * ROWS or rows == _TALL_ROWS) else ROWS
 
 
 @numba.njit(cache=True)
@@ -132,9 +142,9 @@ def multiply(
     rows, columns, runs, depth, out_step = sizes
     first, last = 0, depth
     for column in range(0, columns, COLUMNS):
-        width = columns - column
-        height = ROWS if width > LANES else _NARROW_ROWS
-        for row in range(0, rows, height):
+        row, width = 0, columns - column
+        while row < rows:
+            height = _height(rows - row, width)
             if spans is not None:
                 upper, lower, across = row // ROWS, (min(row + height, rows) - 1) // ROWS, column // COLUMNS
                 first = max(min(spans[0][upper, 0], spans[0][lower, 0]), spans[1][across, 0])
@@ -142,12 +152,15 @@ def multiply(
             left_at = starts[1] + row * left_steps[2] + first * left_steps[1]
             at = (starts[0] + row * out_step + column, left_at, starts[2] + first * right_steps[1] + column)
             block = (rows - row, width, runs, last - first, out_step)
-            if width >= COLUMNS:
+            if width >= COLUMNS and height > ROWS:
+                _tall(out, left, right, at, left_steps, right_steps, block, add)
+            elif width >= COLUMNS:
                 _wide(out, left, right, at, left_steps, right_steps, block, add)
             elif width > LANES:
                 _ragged(out, left, right, at, left_steps, right_steps, block, add)
             else:
                 _narrow(out, left, right, at, left_steps, right_steps, block, add)
+            row += height
 
 
 @numba.njit(cache=True)

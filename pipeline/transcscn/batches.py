@@ -5,12 +5,16 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit, prange
 
 from ..anatomy.regions import BRAIN, OUTSIDE
+from ..backend import kernel
 from .settings import SynthesisSettings
 from .slicing import Example, as_channels, neighbours, network_input
 
+_LACKING = -2
 _HEAD_WEIGHT = 0.15
+_SCANNER_SPREADS = np.array([0.2, 0.03, 0.02, 0.02], np.float32)  # Of the curve's bend, the gain, and both tilts.
 _STRIPPED_SHARE = 0.2
 _PLACE_NOISE_MM = 24  # Shared among the examples: a network learns a few by their places, but not many.
 
@@ -23,43 +27,70 @@ class Batch(NamedTuple):
     weights: np.ndarray
 
 
-def _channels(example: Example) -> Sequence[int | None]:
+def _channels(example: Example) -> list[int]:
     """Which of its stack's channels an example shows. The last is the region map."""
-    return range(example.load().shape[3]) if example.images is None else (*example.images, -1)
+    if example.images is None:
+        return list(range(example.shape[3]))
+    return [*(_LACKING if image is None else image for image in example.images), -1]
 
 
-def _empty_slabs(channels: int, settings: SynthesisSettings) -> np.ndarray:
-    """(count, depth, crop, crop, channels). Each channel lies apart in memory, as NumPy is slow along a short axis."""
-    shape = channels, settings.batch_size, settings.depth, settings.crop, settings.crop
-    return np.moveaxis(np.zeros(shape, np.float32), 0, -1)
+@njit(cache=True)
+def _copy(part: np.ndarray, channels: np.ndarray, slab: np.ndarray) -> None:
+    """From a stack's (z, x, y, channels) to a slab's (channels, z, x, y)."""
+    depth, height, width, _ = part.shape
+    for place, channel in enumerate(channels):
+        for z in range(depth if channel != _LACKING else 0):
+            for x in range(height):
+                for y in range(width):
+                    slab[place, z, x, y] = part[z, x, y, channel]
 
 
-def _crop(example: Example, place: np.ndarray, slab: np.ndarray, settings: SynthesisSettings) -> tuple[int, int, int]:
+def _crop(
+    example: Example, place: np.ndarray, channels: np.ndarray, slab: np.ndarray, settings: SynthesisSettings
+) -> tuple[int, int, int]:
     """Fill a slab from around a place, and give its corner."""
-    stack, crop, (z, *centre) = np.asarray(example.load()), settings.crop, place.tolist()
-    x, y = (max(min(at - crop // 2, size - crop), 0) for at, size in zip(centre, stack.shape[1:3], strict=True))
-    part = stack[neighbours(place[0], len(stack), example.spacing[2], settings), x : x + crop, y : y + crop]
-    for channel, image in enumerate(_channels(example)):
-        if image is not None:
-            slab[:, : part.shape[1], : part.shape[2], channel] = part[..., image]
+    crop, (z, *centre), (count, *sizes, _) = settings.crop, place.tolist(), example.shape
+    x, y = (max(min(at - crop // 2, size - crop), 0) for at, size in zip(centre, sizes, strict=True))
+    rows = example.rows(neighbours(z, count, example.spacing[2], settings), x, x + crop)
+    _copy(rows[:, :, y : y + crop], channels, slab)
     return x, y, z
 
 
 def _mirror(slabs: np.ndarray, corners: np.ndarray) -> None:
     """Only left and right are exchanged: contrasts are offset in ways that other turns would hide."""
-    slabs[...] = slabs[:, :, ::-1]
-    corners[:, 0] = 1 - slabs.shape[2] - corners[:, 0]
+    slabs[...] = slabs[..., ::-1, :]
+    corners[:, 0] = 1 - slabs.shape[3] - corners[:, 0]
 
 
-def _vary_scanner(sources: np.ndarray, strength: float, rng: np.random.Generator) -> None:
-    """Give each crop and contrast, in place, another contrast curve, gain and residual bias field."""
-    count, _, size, _, contrasts = sources.shape
-    gamma, gain, tilt_x, tilt_y = strength * rng.standard_normal((4, count, 1, 1, 1, contrasts), np.float32)
-    ramp = np.linspace(-1, 1, size, dtype=np.float32)[:, None]
-    field = np.exp(0.03 * gain + 0.02 * tilt_x * ramp[:, None] + 0.02 * tilt_y * ramp)
-    for contrast, images in enumerate(np.moveaxis(sources, -1, 0)):
-        logs = np.log(np.maximum(images, 0) + 1e-6)
-        images[...] = np.exp(logs * np.exp(0.1 * gamma[..., contrast])) * field[..., contrast]
+@kernel
+def _vary_scanner(slabs: np.ndarray, changes: np.ndarray) -> None:
+    """Give each crop's first contrasts, in place, another curve, gain and bias field: a row of ``changes`` each."""
+    count, _, depth, size, _ = slabs.shape
+    one, ramp = np.float32(1), np.linspace(-1, 1, size).astype(np.float32)
+    for item in prange(count):
+        for contrast in range(changes.shape[1]):
+            bend, gain, tilt_x, tilt_y = changes[item, contrast]
+            for z in range(depth):
+                for x in range(size):
+                    for y in range(size):
+                        value = max(slabs[item, contrast, z, x, y], np.float32(0))
+                        curve = one + bend * (value - one) / (value + one)  # Like a power, and far quicker.
+                        field = one + gain + tilt_x * ramp[x] + tilt_y * ramp[y]
+                        slabs[item, contrast, z, x, y] = value * curve * field
+
+
+@kernel
+def _weights(slabs: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """How much each pixel of the slabs' targets counts, which is nothing unless that target is ``known``."""
+    count, _, depth, size, _ = slabs.shape
+    out = np.empty((count, known.shape[1], depth, size, size), np.float32)
+    for item in prange(count):
+        regions = slabs[item, -1].ravel()
+        for target in range(known.shape[1]):
+            weights = out[item, target].ravel()
+            for i in range(len(regions)):
+                weights[i] = known[item, target] * (1 if regions[i] == BRAIN else _HEAD_WEIGHT * (regions[i] > OUTSIDE))
+    return out
 
 
 def draw_batch(
@@ -72,20 +103,22 @@ def draw_batch(
     """Random crops of examples whose first ``sources`` channels are the network's input."""
     chosen = [examples[index] for index in rng.integers(len(examples), size=settings.batch_size)]
     places = [example.places[rng.integers(len(example.places))] for example in chosen]
-    slabs = _empty_slabs(len(_channels(chosen[0])), settings)
-    corners = np.array([_crop(*one, settings) for one in zip(chosen, places, slabs, strict=True)], float)
+    channels = np.array([_channels(example) for example in chosen])
+    slabs = np.zeros((*channels.shape, settings.depth, settings.crop, settings.crop), np.float32)
+    corners = np.array([_crop(*one, settings) for one in zip(chosen, places, channels, slabs, strict=True)], float)
     corners -= [example.centre for example in chosen]
-    spacings, regions = np.array([example.spacing for example in chosen]), slabs[..., -1]
+    spacings = np.array([example.spacing for example in chosen])
     if augment:
         for slab in compress(slabs, rng.random(len(slabs)) < _STRIPPED_SHARE):  # A model of heads learns brains too.
-            slab *= slab[..., -1:] == BRAIN
-        _vary_scanner(slabs[..., :sources], settings.augmentation, rng)
+            slab *= slab[-1] == BRAIN
+        changes = np.moveaxis(rng.standard_normal((4, len(slabs), sources), np.float32), 0, -1)
+        _vary_scanner(slabs, settings.augmentation * _SCANNER_SPREADS * changes)
         _mirror(slabs[::2], corners[::2])
         corners += rng.normal(0, _PLACE_NOISE_MM / len(examples), corners.shape) / spacings
-    weights = (regions > OUTSIDE) * np.float32(_HEAD_WEIGHT) + (regions == BRAIN) * np.float32(1 - _HEAD_WEIGHT)
-    known = np.array([[image is not None for image in _channels(e)[sources:-1]] for e in chosen])
+    weights = _weights(slabs, channels[:, sources:-1] != _LACKING)
+    images, weights = np.moveaxis(slabs, 1, -1), np.moveaxis(weights, 1, -1)
     return Batch(
-        network_input(slabs[..., :sources], regions, corners, spacings),
-        as_channels(slabs[..., sources:-1], 0),
-        as_channels(weights[..., None] * known[:, None, None, None], 0),
+        network_input(images[..., :sources], images[..., -1], corners, spacings),
+        as_channels(images[..., sources:-1], 0),
+        as_channels(weights, 0),
     )

@@ -41,7 +41,7 @@ def apply_network(
     filled = sources.data[-1] > OUTSIDE
     stride = settings.total_stride
     centre = brain_centre(stack)
-    slabs = neighbours(np.arange(len(stack)), len(stack), sources.spacing[2], settings)
+    slabs = np.array([neighbours(z, len(stack), sources.spacing[2], settings) for z in range(len(stack))])
     for slab in slabs[filled.any((0, 1))[slabs].any(1)]:
         x, y = bounding_box(filled[:, :, slab].any(2), _MARGIN)
         corner = np.array([x.start, y.start, slab[settings.context_slices]]) - centre

@@ -9,7 +9,7 @@ from numba import prange
 
 from ..anatomy.regions import BRAIN, HEAD, OUTSIDE
 from ..backend import kernel
-from ..store import Loader
+from ..store import ArrayFile, Loader
 from ..volume import Volume, bounding_box
 from .settings import SynthesisSettings
 
@@ -52,11 +52,10 @@ def slice_stack(images: Sequence[Volume], region: Volume, pixel_mm: float) -> Vo
     return resized.holding(np.concatenate([resized.data[:-2].clip(0), labels], dtype=np.float32))
 
 
-def neighbours(centres: np.ndarray, count: int, slice_mm: float, settings: SynthesisSettings) -> np.ndarray:
-    """The slices that the network sees around each of ``centres``, in a stack of ``count``."""
-    offsets = np.arange(-settings.context_slices, settings.context_slices + 1)
-    slices = centres[..., None] + offsets * max(1, round(settings.context_mm / slice_mm))
-    return np.minimum(np.maximum(slices, 0), count - 1)
+def neighbours(centre: int, count: int, slice_mm: float, settings: SynthesisSettings) -> list[int]:
+    """The slices that the network sees around ``centre``, in a stack of ``count``."""
+    step, reach = max(1, round(settings.context_mm / float(slice_mm))), settings.context_slices
+    return [min(max(centre + offset * step, 0), count - 1) for offset in range(-reach, reach + 1)]
 
 
 @kernel
@@ -124,6 +123,17 @@ class Example:
         chosen = part[..., [image or 0 for image in (*self.images, -1)]]
         chosen[..., [at for at, image in enumerate(self.images) if image is None]] = 0
         return chosen
+
+    def rows(self, slices: list[int], start: int, stop: int) -> np.ndarray:
+        """``stack[slices, start:stop]``, with all the stack's channels."""
+        if isinstance(self.load, ArrayFile):
+            return self.load.rows(slices, start, stop)
+        return self.load()[slices, start:stop]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """That of the stack."""
+        return self.whole.shape if self.whole else self.load().shape
 
     @cached_property
     def spacing(self) -> np.ndarray:

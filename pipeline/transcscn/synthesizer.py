@@ -16,6 +16,7 @@ from .sharing import with_sources
 SKETCH = "sketch"
 """The source that is no scan: the tissues that the anatomy model finds in the first one."""
 
+_FAMILIAR = 2.5  # Four in five of a scanner's patients are less foreign to the others than this.
 _GENERAL_SHARE = 0.5
 _WIDENING = 1.4
 
@@ -41,7 +42,7 @@ class Synthesizer:
 
 
 def _strength(foreignness: float) -> float:
-    return min(2 * (foreignness / FOREIGN - 1), 1) if foreignness > FOREIGN else 0
+    return min((foreignness - _FAMILIAR) / (FOREIGN - _FAMILIAR), 1) if foreignness > _FAMILIAR else 0
 
 
 def hedged(
@@ -57,7 +58,7 @@ def hedged(
     """What a study's ``own`` network makes of a stack, and its expected errors.
 
     As the scans get foreign the errors widen, and the ``general`` network is given a say, since it errs in other
-    ways. Both begin at the flag, and are at their full size half as far again. A network that was adapted without
+    ways. Both begin before the flag, and are at their full size there. A network that was adapted without
     pairs has ``inherited`` its study's foreignness to its start, and gives at least the say that goes with that.
     """
     made = own.apply(stack, contrasts, device, with_errors)

@@ -138,7 +138,7 @@ def step_count(examples: Sequence[Example], settings: SynthesisSettings) -> int:
     """``steps``, or where ``epochs`` is set, that many passes of one crop for each slice."""
     if not settings.epochs:
         return settings.steps
-    return ceil(settings.epochs * sum(len(example.load()) for example in examples) / settings.batch_size)
+    return ceil(settings.epochs * sum(example.shape[0] for example in examples) / settings.batch_size)
 
 
 def train(

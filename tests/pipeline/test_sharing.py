@@ -76,11 +76,14 @@ def test_a_foreign_scan_gets_wider_errors_and_the_general_networks_say(rng):
     own, general = (Synthesizer(random_network(rng, 1, 1), ("T1w",), SMALL, 2) for _ in range(2))
     stack = session(rng).only(0).volume()
     alone = [network.apply(stack, ["T1w"], "cpu", with_errors=True) for network in (own, general)]
-    for distance in (np.nan, FOREIGN):
+    for distance in (np.nan, FOREIGN / 2):
         np.testing.assert_array_equal(hedged(own, general, stack, ["T1w"], distance), alone[0])
-    image, errors = hedged(own, general, stack, ["T1w"], 3 * FOREIGN)
-    np.testing.assert_allclose(image, (alone[0][0] + alone[1][0]) / 2, atol=1e-5)
-    assert errors.mean() > 1.2 * np.mean(alone, axis=0)[1].mean()
+    for distance in (FOREIGN, 3 * FOREIGN):
+        image, errors = hedged(own, general, stack, ["T1w"], distance)
+        np.testing.assert_allclose(image, (alone[0][0] + alone[1][0]) / 2, atol=1e-5)
+        assert errors.mean() > 1.2 * np.mean(alone, axis=0)[1].mean()
+    nearly = hedged(own, general, stack, ["T1w"], 0.8 * FOREIGN)[0]
+    assert 0.3 < abs(nearly - alone[0][0]).sum() / abs(image - alone[0][0]).sum() < 0.7
     at_home = hedged(own, general, stack, ["T1w"], 0, inherited=3 * FOREIGN)
     np.testing.assert_allclose(at_home, np.mean(alone, axis=0), atol=1e-5)
 
