@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import DATA, run_parts, show, stripped_scan, subjects, timed
+from common import DATA, RESULTS, run_parts, show, stripped_scan, subjects, timed
 
 from sparsebrain.interfaces.images import read
 from sparsebrain.interfaces.standard import find_template, standard_model
@@ -14,7 +14,9 @@ from sparsebrain.interfaces.study import MNI_SPACE
 from sparsebrain.pipeline.backend import cpu_threads
 from sparsebrain.pipeline.lddmm import Registration, RegistrationSettings
 from sparsebrain.pipeline.lddmm.template import place
+from sparsebrain.pipeline.store import ArrayFile
 from sparsebrain.pipeline.transcscn import BRAIN, SynthesisSettings, example_of, train
+from sparsebrain.pipeline.transcscn.slicing import Example
 
 STEPS = 60
 
@@ -29,9 +31,17 @@ def speed_up(title: str, work: Callable[[], Any], turns: int) -> None:
     show(title, table.assign(ratio=table["one s"] / table["two s"]).quantile([0.25, 0.5, 0.75]))
 
 
+def stored_pair(subject: str) -> Example:
+    """On disk, where the command keeps them."""
+    pair = [stripped_scan("brats", subject, contrast) for contrast in ("T1w", "T2w")]
+    example, path = example_of(pair, BRAIN * (pair[0].data > 0), 1.0), RESULTS / "cores" / f"{subject}.npy"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.save(path, example.load())
+    return Example(ArrayFile(path), example.affine)
+
+
 def training() -> None:
-    pairs = ([stripped_scan("brats", subject, c) for c in ("T1w", "T2w")] for subject in subjects("brats", "train"))
-    examples = [example_of(pair, BRAIN * (pair[0].data > 0), 1.0) for pair in pairs]
+    examples = [stored_pair(subject) for subject in subjects("brats", "train")]
     speed_up(f"{STEPS} training steps", partial(train, examples, [], 1, SynthesisSettings(steps=STEPS)), 15)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..pipeline.anatomy.outline import Outline
 from ..pipeline.anatomy.regions import BRAIN
 from ..pipeline.looks import Known, Looks, settled, standardised, with_looks
 from ..pipeline.store import ArrayFile
@@ -22,13 +23,14 @@ from .anatomy import sketch_of
 class AlignedScans:
     """Corrected ``images`` in their own units, and their ``looks``, by contrast. ``region`` is their region map.
 
-    ``sketches`` holds those that are known already.
+    ``sketches`` holds those that are known already, and ``outlines`` spare the anatomy model a run for others.
     """
 
     images: dict[str, Volume]
     looks: dict[str, Looks]
     region: Volume
     sketches: dict[str, Volume] = field(default_factory=dict)
+    outlines: dict[str, Outline] = field(default_factory=dict)
 
     @property
     def brain(self) -> np.ndarray:
@@ -38,7 +40,8 @@ class AlignedScans:
         return float(self.images[contrast].data[self.brain].mean(dtype=float))
 
     def sketch(self, contrast: str) -> Volume:
-        return self.sketches.get(contrast) or sketch_of(self.images[contrast], self.brain, contrast)
+        known = self.sketches.get(contrast)
+        return known or sketch_of(self.images[contrast], self.brain, contrast, self.outlines.get(contrast))
 
     def only(self, *contrasts: str) -> Self:
         return replace(self, images={c: self.images[c] for c in contrasts}, looks={c: self.looks[c] for c in contrasts})

@@ -220,16 +220,18 @@ class Course:
 
     def _trained(self, name: str) -> SynthesisModel:
         """The network that all the sources of ``any`` share takes no sketch, which would tell of hidden ones."""
-        takes_any, (training, validation) = self.task.sources == ANY, (self._cohort(s, self._inputs) for s in _SPLITS)
-        require(training.pairs or (training.sources and training.targets), "no sources or no targets to learn from")
+        takes_any = self.task.sources == ANY
         inputs = self.sources if takes_any else self._inputs
-        if training.sources or training.targets:
+        roles = {one.role for one in self.sessions if one.split == "training"}
+        require("pairs" in roles or {"sources", "targets"} <= roles, "no sources or no targets to learn from")
+        if roles == {"pairs"}:
+            start = self._starting_network(self.start) if self.start else None
+            trained = self._on_pairs(inputs, start, self._share, name)
+        else:
+            training, validation = (self._cohort(split, self._inputs) for split in _SPLITS)
             guides = self._guides(self.start) if self.start else None
             contrasts, settings = [*self._inputs, self.task.target], self._paced(self._share)
             trained = train_unpaired(training, validation, contrasts, settings, self.run, guides, takes_any, name)
-        else:
-            start = self._starting_network(self.start) if self.start else None
-            trained = self._on_pairs(inputs, start, self._share, name)
         model = described(trained, self.task, self.sources, self.sessions, self.settings)
         model = model.with_network("network", trained.weights, SKETCH in inputs)
         for choice in self._specialties:

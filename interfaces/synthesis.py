@@ -13,7 +13,7 @@ from ..pipeline.looks import FOREIGN, Looks
 from ..pipeline.transcscn.settings import SynthesisSettings
 from ..pipeline.transcscn.training import Run
 from .aligned import AlignedScans, SlicedSession
-from .anatomy import read_outline, sketch_of
+from .anatomy import read_outline
 from .base import (
     ComputeInputSpec,
     ModelOutputSpec,
@@ -59,11 +59,8 @@ def _aligned(inputs: Any, contrasts: list[str], whole_head: bool, in_common: boo
         looks = dict(zip(contrasts, (read_json(Path(path)) for path in inputs.looks_files), strict=True))
     else:
         looks = {c: looks_of(image, brain, c) if with_looks else {} for c, image in images.items()}
-    sketches = {}
-    if with_looks and inputs.outline_file:
-        first = contrasts[0]
-        sketches[first] = sketch_of(images[first], brain, first, read_outline(inputs.outline_file))
-    return AlignedScans(images, looks, region.holding(labels), sketches)
+    found = read_outline(inputs.outline_file) if inputs.outline_file else None
+    return AlignedScans(images, looks, region.holding(labels), outlines={contrasts[0]: found} if found else {})
 
 
 class _SliceSessionInputSpec(_AlignedInputSpec):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from math import prod
 
 import numpy as np
-from numba import prange
+from numba import get_num_threads, prange
 
 from ..backend import Array, Scalar, array_module, inlined, kernel, with_cpu_form, with_cuda_form
 from ..cuda import CudaKernel
@@ -71,26 +71,35 @@ def _slope_fused(fields: Array, points: Array, weights: Array) -> Array:
 
 
 @kernel
-def _splat_fused(values: Array, points: Array, shape: tuple[int, int, int]) -> Array:
-    """Each half of the points has a grid of its own, so that two threads never add to one voxel."""
+def _splat_fused(values: Array, points: Array, shape: tuple[int, int, int], groups: int) -> Array:
+    """Each half of the points has a grid of its own, and each of ``groups`` some of its channels.
+
+    So two threads never add to one voxel, and the number of groups changes no sum's order.
+    """
     nx, ny, nz = shape
     channels, count = values.shape
     halves = np.zeros((2, channels, nx * ny * nz), np.float32)
-    for half in prange(2):
+    for task in prange(2 * groups):
+        half, group = divmod(np.int64(task), groups)
+        first, last = group * channels // groups, (group + 1) * channels // groups
         out, none = halves[half], np.uint64(0)
-        for i in range(np.int64(half) * count // 2, (np.int64(half) + 1) * count // 2):
+        for i in range(half * count // 2, (half + 1) * count // 2):
             x, dx, fx, _ = _axis(points[0, np.uint64(i)], nx, ny * nz)
             y, dy, fy, _ = _axis(points[1, np.uint64(i)], ny, nz)
             z, dz, fz, _ = _axis(points[2, np.uint64(i)], nz, 1)
             at = np.uint64(x + y + z)
             gx = np.float32(1) - fx
             gy = np.float32(1) - fy
-            for channel in range(channels):
+            for channel in range(np.uint64(first), np.uint64(last)):
                 value = values[channel, np.uint64(i)]
                 for step, share in ((none, gx * gy), (dy, gx * fy), (dx, fx * gy), (dx + dy, fx * fy)):
                     out[channel, at + step] += value * share - value * share * fz
                     out[channel, at + step + dz] += value * share * fz
     return halves[0] + halves[1]
+
+
+def _splat_cpu(values: Array, points: Array, shape: tuple[int, int, int]) -> Array:
+    return _splat_fused(values, points, shape, max(min(get_num_threads() // 2, len(values)), 1))
 
 
 _CELL = """
@@ -203,7 +212,7 @@ def _slope(fields: Array, points: Array, weights: Array) -> Array:
     return out
 
 
-@with_cpu_form(_splat_fused)
+@with_cpu_form(_splat_cpu)
 @with_cuda_form(lambda values, points, shape: _splat_kernel(values, prod(shape), points, *shape))
 def _splat(values: Array, points: Array, shape: tuple[int, ...]) -> Array:
     xp = array_module(values)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 
 import numpy as np
 
@@ -38,6 +39,16 @@ def _by_outline(source: Volume, target: Volume) -> np.ndarray:
 def _paired(own: Volume, other: np.ndarray, own_first: bool, region: np.ndarray) -> np.ndarray:
     sides = (own.data[:-1], other) if own_first else (other, own.data[:-1])
     return to_stack(np.concatenate([*(side * (region > OUTSIDE) for side in sides), region[None]], dtype=np.float32))
+
+
+def remembering(translator: Translator, run: Run, name: str) -> Translator:
+    """For a slow translator that meets each session several times."""
+
+    def apply(side: Volume) -> np.ndarray:
+        key = sha256(side.data.tobytes() + side.affine.tobytes()).hexdigest()[:16]
+        return np.asarray(run.store.keep(f"{name}-{key}", partial(translator.apply, side))())
+
+    return replace(translator, apply=apply)
 
 
 def couples(sources: Sequence[Example], targets: Sequence[Example], partners: int, turn: int = 0) -> list[Couple]:

@@ -12,7 +12,7 @@ from math import ceil
 import numpy as np
 
 from .inference import apply_network
-from .pseudo_pairs import couples, registered, translated
+from .pseudo_pairs import couples, registered, remembering, translated
 from .settings import SynthesisSettings
 from .sharing import arranged, every_choice, mixture
 from .slicing import Example
@@ -139,6 +139,7 @@ class _Teacher:
         """
         how = self.contrasts[:-1], guides.foreignness, self.run.device
         forward = Translator(lambda side: hedged(guides.start, guides.general, side, *how, with_errors=False))
+        forward = remembering(forward, self.run, f"{self.name}-start")
         pairs = self.pairs or self._registered(forward, 0)
         rough = self._ahead(replace(forward, blotches=True), "rough")
         lessons = mixture(pairs, rough, rough)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from support import assert_gradient
 
-from sparsebrain.pipeline.primitives import thresholds
+from sparsebrain.pipeline.primitives import interpolation, thresholds
 from sparsebrain.pipeline.primitives.convolution import convolve, correlate, filter_gradient
 from sparsebrain.pipeline.primitives.interpolation import sample, slope, splat
 from sparsebrain.pipeline.primitives.products import matmul
@@ -73,6 +73,16 @@ def test_interpolation_and_its_adjoints(shape, channels):
     assert_gradient(
         lambda p: (sample(fields, p) * weights).sum(), points, both_forms(slope, fields, points, weights), rng
     )
+
+
+def test_splat_gives_the_same_sums_on_any_number_of_cores(rng, monkeypatch):
+    values, points = rng.standard_normal((4, 500), np.float32), 5 * rng.random((3, 500), np.float32)
+    sums = []
+    for cores in (1, 4, 6, 64):
+        monkeypatch.setattr(interpolation, "get_num_threads", lambda cores=cores: cores)
+        sums.append(splat(values, points, (5, 4, 6)))
+    np.testing.assert_allclose(sums[0].sum((1, 2, 3)), values.sum(1), atol=1e-3)
+    np.testing.assert_array_equal(sums, [sums[0]] * 4)
 
 
 def test_points_that_are_not_finite_stay_inside_the_field():
