@@ -10,12 +10,11 @@ from numba import njit, prange
 from ..anatomy.regions import BRAIN, OUTSIDE
 from ..backend import kernel
 from .settings import SynthesisSettings
-from .slicing import Example, as_channels, neighbours, network_input, slice_shares
+from .slicing import Example, as_channels, neighbours, network_input
 
 _LACKING = -2
 _HEAD_WEIGHT = 0.15
 _SCANNER_SPREADS = np.array([0.2, 0.03, 0.02, 0.02], np.float32)  # Of the curve's bend, the gain, and both tilts.
-_RIM = 4  # So many pixels along a crop's edge count less, as they see too little around them.
 _STRIPPED_SHARE = 0.2
 _PLACE_NOISE_MM = 24  # Shared among the examples: a network learns a few by their places, but not many.
 
@@ -80,26 +79,17 @@ def _vary_scanner(slabs: np.ndarray, changes: np.ndarray) -> None:
                         slabs[item, contrast, z, x, y] = value * curve * field
 
 
-def _emphasis(settings: SynthesisSettings) -> np.ndarray:
-    """(depth, crop, crop): how much each place in a slab counts."""
-    steps, shares = np.arange(1, settings.crop + 1), slice_shares(settings)
-    taper = np.minimum(np.minimum(steps, steps[::-1]) / _RIM, 1)
-    return (shares[:, None, None] / shares.max() * np.outer(taper, taper)).astype(np.float32)
-
-
 @kernel
-def _weights(slabs: np.ndarray, known: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
+def _weights(slabs: np.ndarray, known: np.ndarray) -> np.ndarray:
     """How much each pixel of the slabs' targets counts, which is nothing unless that target is ``known``."""
     count, _, depth, size, _ = slabs.shape
     out = np.empty((count, known.shape[1], depth, size, size), np.float32)
-    by_place = emphasis.ravel()
     for item in prange(count):
         regions = slabs[item, -1].ravel()
         for target in range(known.shape[1]):
             weights = out[item, target].ravel()
             for i in range(len(regions)):
-                by_region = 1 if regions[i] == BRAIN else _HEAD_WEIGHT * (regions[i] > OUTSIDE)
-                weights[i] = known[item, target] * by_region * by_place[i]
+                weights[i] = known[item, target] * (1 if regions[i] == BRAIN else _HEAD_WEIGHT * (regions[i] > OUTSIDE))
     return out
 
 
@@ -125,7 +115,7 @@ def draw_batch(
         _vary_scanner(slabs, settings.augmentation * _SCANNER_SPREADS * changes)
         _mirror(slabs[::2], corners[::2])
         corners += rng.normal(0, _PLACE_NOISE_MM / len(examples), corners.shape) / spacings
-    weights = _weights(slabs, channels[:, sources:-1] != _LACKING, _emphasis(settings))
+    weights = _weights(slabs, channels[:, sources:-1] != _LACKING)
     images, weights = np.moveaxis(slabs, 1, -1), np.moveaxis(weights, 1, -1)
     return Batch(
         network_input(images[..., :sources], images[..., -1], corners, spacings),

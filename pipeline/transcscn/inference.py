@@ -12,16 +12,7 @@ from ..volume import Volume, bounding_box
 from .autodiff import Node
 from .network import USUAL_ERROR, Network, Weights
 from .settings import SynthesisSettings
-from .slicing import (
-    brain_centre,
-    from_stack,
-    neighbours,
-    network_input,
-    region_box,
-    slice_shares,
-    slice_stack,
-    to_stack,
-)
+from .slicing import brain_centre, from_stack, neighbours, network_input, region_box, slice_stack, to_stack
 
 _MARGIN = 4
 
@@ -46,7 +37,7 @@ def apply_network(
     contrasts = weights["target.0.filters"].shape[2] // (settings.depth * settings.strides[0] ** 2)
     total = np.zeros((1 + with_errors, *stack.shape[:3], contrasts), np.float32)
     counts = np.zeros(len(stack), np.float32)
-    shares = slice_shares(settings)
+    shares = 1 + settings.context_slices - abs(np.arange(settings.depth) - settings.context_slices)
     filled = sources.data[-1] > OUTSIDE
     stride = settings.total_stride
     centre = brain_centre(stack)

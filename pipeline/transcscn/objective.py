@@ -21,7 +21,6 @@ from .settings import SynthesisSettings
 
 _DOUBT_WEIGHT = 0.002  # Enough to shape the codes, and too little to cost the image anything.
 _MOST_CONFIDENCE = 4.0  # Where nothing is learned, as in the air, the exponential would overflow.
-_DISCOUNT, _LEAST_DOUBT, _MOST_DOUBT = 0.7, -1.5, 2.0
 _POOLED_CELLS = 4
 _SUBSPACE_RANK = 3
 _VECTOR_CHANNELS = 8  # So many fill a processor's vector by themselves.
@@ -42,12 +41,6 @@ def image_error(made: Array, real: Array, weights: Array) -> Term:
     """The weighted mean squared error."""
     difference, gradient = _squared_error(made, real, weights, _total(weights))
     return dot(gradient, difference) / 2, [gradient]
-
-
-@one_launch
-def _discounted(weights: Array, doubt: Array) -> Array:
-    """Less for pixels with a large expected error, whose gradients are mostly noise. The best image stays the same."""
-    return weights * np.exp(-_DISCOUNT * np.minimum(np.maximum(doubt, _LEAST_DOUBT), _MOST_DOUBT))
 
 
 @one_launch
@@ -180,14 +173,12 @@ def loss(network: Network, sources: Array, targets: Array, weights: Array, setti
     projected = network.project(source[1:])
     lowest = network.target_codes(projected)
     made = network.expand(lowest, "target", 0)
-    terms, trusted = [], weights
-    if DOUBT in network.weights:
-        doubt, surprise = network.doubt(lowest), partial(doubt_error, made=made.value, real=targets, weights=weights)
-        terms.append(scalar(surprise, doubt) * _DOUBT_WEIGHT)
-        trusted = _discounted(weights, doubt.value)
-    terms.append(scalar(partial(image_error, real=targets, weights=trusted), made))
+    terms = [scalar(partial(image_error, real=targets, weights=weights), made)]
     if settings.structure_weight:
         terms.append(scalar(partial(structure_error, real=targets, weights=weights), made) * settings.structure_weight)
+    if DOUBT in network.weights:
+        surprise = partial(doubt_error, made=made.value, real=targets, weights=weights)
+        terms.append(scalar(surprise, network.doubt(lowest)) * _DOUBT_WEIGHT)
     if settings.regularised:
         target = [Node(targets), *network.encode(Node(targets), "target")]
         share = 1 / len(projected)

@@ -19,7 +19,7 @@ class SynthesisSettings:
 
     sparsity: float = 0.2
     projector_penalty: float = 0.15
-    structure_weight: float = 0.1
+    structure_weight: float = 0.3
     reconstruction_weight: float = 0.0
     association_weight: float = 0.0
     normalisation_weight: float = 0.0

@@ -58,11 +58,6 @@ def neighbours(centre: int, count: int, slice_mm: float, settings: SynthesisSett
     return [min(max(centre + offset * step, 0), count - 1) for offset in range(-reach, reach + 1)]
 
 
-def slice_shares(settings: SynthesisSettings) -> np.ndarray:
-    """How much each slice of a predicted slab counts: the middle one most, as it has context on both sides."""
-    return 1 + settings.context_slices - abs(np.arange(settings.depth) - settings.context_slices)
-
-
 @kernel
 def as_channels(slabs: np.ndarray, spare: int) -> np.ndarray:
     """(count, depth, x, y, contrasts) as (count, x, y, depth · contrasts), and then some ``spare`` channels."""
