@@ -121,11 +121,11 @@ _ragged, _narrow = _block(ROWS, 2, True), _block(_NARROW_ROWS, 1, True)
 
 
 @inlined
-def _height(rows: int, columns: int) -> int:
+def _height(rows: int, columns: int, is_dense: bool) -> int:
     """Of the next block, where so many rows and columns are left. Two short blocks beat a tall one and a stub."""
     if columns <= LANES:
         return _NARROW_ROWS
-    return _TALL_ROWS if columns >= COLUMNS and (rows > 2 * ROWS or rows == _TALL_ROWS) else ROWS
+    return _TALL_ROWS if is_dense and columns >= COLUMNS and (rows > 2 * ROWS or rows == _TALL_ROWS) else ROWS
 
 
 @numba.njit(cache=True)
@@ -140,11 +140,13 @@ def multiply(
     each ``ROWS`` of i and for each ``COLUMNS`` of j.
     """
     rows, columns, runs, depth, out_step = sizes
-    first, last = 0, depth
+    first, last, is_dense = 0, depth, True
+    if spans is not None:  # Along a band, a tall block would meet more zeros.
+        is_dense = spans[0][0, 1] - spans[0][0, 0] == depth
     for column in range(0, columns, COLUMNS):
         row, width = 0, columns - column
         while row < rows:
-            height = _height(rows - row, width)
+            height = _height(rows - row, width, is_dense)
             if spans is not None:
                 upper, lower, across = row // ROWS, (min(row + height, rows) - 1) // ROWS, column // COLUMNS
                 first = max(min(spans[0][upper, 0], spans[0][lower, 0]), spans[1][across, 0])
